@@ -8,10 +8,10 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.rcsetup import cycler
 
-# Okabe and Ito's eight colours, then four of Paul Tol's muted set.
+# After Okabe and Ito's eight colours, then four of Paul Tol's muted set.
 colour = SimpleNamespace(
     correct="#0072B2",
-    error="#D55E00",
+    error="#CC1100",  # not their vermilion, which reads as orange beside `high`
     low="#56B4E9",  # the low threshold
     high="#E69F00",  # the high threshold
     data="#222222",  # observed or simulated
