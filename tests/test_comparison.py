@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from ruletask import GaussianBAT, compare, fit, recover_models, recover_parameters
-from ruletask.inference.selection import select
+from ruletask.fitting.comparison import select
 
 DESIGN = pd.DataFrame({"subject": np.repeat(["a", "b", "c"], 100), "bivalent": [1, 0] * 150})
 TRUTH = dict(memory=0.8, beta_low=0.9, step=2, slope=0.3, rt_sd=0.15)

@@ -14,8 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from ruletask.fitting.plan import MOST_ESTIMATES, Plan, find_levels, link
 from ruletask.models.likelihood import Likelihood, Values
-from ruletask.trials.table import Columns, columns
-from ruletask.trials.window import has_deadline, windows
+from ruletask.trials.table import Columns, columns, has_deadline, windows
 
 # Each prior's quantiles are tabled at these scores, since SciPy is slow to be asked each time.
 _SCORES, _SPACING = np.linspace(-7.5, 7.5, 1501, retstep=True)

@@ -19,8 +19,13 @@ from ruletask.inference import sampler
 from ruletask.inference.hierarchy import Population, sample_group
 from ruletask.inference.parallel import Workers, root_seed, stream
 from ruletask.models.base import Model
-from ruletask.trials.table import check_trials, reversed_keys
-from ruletask.trials.window import Window, given_windows, refuse_unanswered
+from ruletask.trials.table import (
+    Window,
+    check_trials,
+    given_windows,
+    refuse_unanswered,
+    reversed_keys,
+)
 
 _MOST_ROUNDS = 12  # Each makes a hierarchical fit's chains half as long again.
 

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from ruletask._arguments import label
 from ruletask.models.base import TIMES, Model, Parameter
-from ruletask.trials.window import Window
+from ruletask.trials.table import Window
 
 Vary = Mapping[str, str | Sequence[str]] | str | Sequence[str]
 

@@ -17,8 +17,7 @@ from ruletask.fitting.summaries import ShownAsTable, name_rows, panels, with_uni
 from ruletask.inference.parallel import root_seed, stream
 from ruletask.models.base import Model
 from ruletask.trials.doubts import KINDS
-from ruletask.trials.table import check_trials, columns
-from ruletask.trials.window import windows
+from ruletask.trials.table import check_trials, columns, windows
 
 _MOST_REDRAWS = 200
 

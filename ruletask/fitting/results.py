@@ -24,8 +24,7 @@ from ruletask.inference.sampler import LEAST_ESS, MOST_R_HAT, converged, diagnos
 from ruletask.models.base import Model
 from ruletask.models.ddm import DDM
 from ruletask.models.thresholds import DiffusionBAT, GaussianBAT
-from ruletask.trials.table import columns
-from ruletask.trials.window import windows
+from ruletask.trials.table import columns, windows
 
 _MODELS = {kind.__name__: kind for kind in (DDM, DiffusionBAT, GaussianBAT)}
 

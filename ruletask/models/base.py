@@ -10,8 +10,7 @@ from scipy import stats
 
 from ruletask._arguments import Seed, in_range, within
 from ruletask.models.likelihood import Likelihood, Values
-from ruletask.trials.table import Columns, columns, tidy_design
-from ruletask.trials.window import Window, has_deadline, windows
+from ruletask.trials.table import Columns, Window, columns, has_deadline, tidy_design, windows
 
 
 class Parameter(NamedTuple):
