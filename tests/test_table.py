@@ -43,6 +43,8 @@ def test_sessions_are_unbroken_runs_within_a_subject(rows, dtype):
         ({"correct": [1, 1, 2]}, "'correct' holds 2 in row 2"),
         ({"correct": ["f", "j", "f"]}, "'correct' holds 'f'"),
         ({"correct": [np.nan, 1, 1]}, "'correct' holds nan in row 0"),
+        ({"correct": pd.array([True, None, None])}, "'correct' holds <NA> in row 2"),
+        ({"rt": [0.5, np.inf, 0.7]}, "inf in row 1: RTs must be positive and finite"),
         ({"bivalent": [1, None, 0]}, "'bivalent' holds nan"),
         ({"subject": ["a", None, "a"]}, "'subject' holds .* in row 1"),
         ({"subject": pd.array(["a", "a", None], dtype="string")}, "'subject' holds .* in row 2"),

@@ -155,7 +155,7 @@ class Model:
         >>> print(f"{DDM('none').simulate(design, seed=1, **values)['correct'].mean():.0%}")
         86%
         """
-        answered = isinstance(trials, pd.DataFrame) and {"rt", "correct"} <= set(trials)
+        answered = isinstance(trials, pd.DataFrame) and "rt" in trials and "correct" in trials
         found = columns(trials, responses=answered and window is None)
         likelihood, values = self._bind(trials, found, window, parameters)
         if values["lapse"].any() and np.isinf(likelihood.window).any():
@@ -174,12 +174,12 @@ class Model:
         self, trials: pd.DataFrame, found: Columns, window: Window, given: dict[str, ArrayLike]
     ) -> tuple[Likelihood, Values]:
         """Check one set of parameter values, and lay it out over the trials."""
-        count, values = len(trials), {}
+        count, index, values = len(trials), trials.index, {}
         for name, parameter in self.parameters(given).items():
             value = given.get(name, parameter.default)
             if value is None:
                 raise ValueError(f"{self} needs {'beta_high or step' if name == 'step' else name}.")
-            value = parameter.checked(name, _aligned(name, value, trials.index))
+            value = parameter.checked(name, _aligned(name, value, index))
             if value.shape not in [(), (count,)]:
                 raise ValueError(f"{name} must be one number, or one for each of {count} trials.")
             values[name] = (value[found.order] if value.ndim else value).reshape(1, -1)

@@ -1,5 +1,6 @@
 """The checks that every trial table passes, and its columns and windows as arrays."""
 
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -39,20 +40,23 @@ def columns(trials: pd.DataFrame, *, responses: bool = True) -> Columns:
     """Check a table and return its arrays. Without `responses`, only its design is read."""
     if not isinstance(trials, pd.DataFrame):
         raise ValueError(f"trials must be a DataFrame, as read_trials gives; got {type(trials)}.")
-    if not len(trials):
+    if not (count := len(trials)):
         raise ValueError("trials has no rows.")
     if not (names := trials.columns).is_unique:
         raise ValueError(f"trials has two columns named {some(names[names.duplicated()])}.")
-    for name in {"subject", "session"}.intersection(trials.index.names).difference(names):
-        raise ValueError(f"{name!r} is in the index, not a column. Pass trials.reset_index().")
+    for name in trials.index.names:
+        if name in ("subject", "session") and name not in names:
+            raise ValueError(f"{name!r} is in the index, not a column. Pass trials.reset_index().")
     order, subjects, edges = _group_subjects(trials)
     trials = trials if isinstance(order, slice) else trials.iloc[order]
-    first = np.zeros(len(trials), dtype=bool)
-    first[edges[:-1]] = first[_runs(trials, "session")[0]] = True
-    bivalent = _flags(trials["bivalent"]) if "bivalent" in trials else np.ones_like(first)
-    no = np.zeros_like(first)
-    answers = _responses(trials, first) if responses else (np.full(len(no), np.nan), no, no.copy())
-    return Columns(order, subjects, edges, first, bivalent, *answers)
+    first = _changes(trials["session"])[0] if "session" in names else np.zeros(count, bool)
+    first[edges[:-1]] = True
+    bivalent = _flags(trials["bivalent"]) if "bivalent" in names else np.ones(count, bool)
+    if responses:
+        return Columns(order, subjects, edges, first, bivalent, *_responses(trials, first))
+    correct, timed_out = np.zeros((2, count), bool)
+    rt = np.full(count, np.nan)
+    return Columns(order, subjects, edges, first, bivalent, rt, correct, timed_out)
 
 
 def check_trials(
@@ -174,31 +178,30 @@ def _default_window(rt: np.ndarray) -> float:
     return slowest[gaps[0] if len(gaps) else -1] if len(slowest) else np.inf
 
 
-def _runs(trials: pd.DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Where each run of one label starts, and the label."""
-    if name not in trials:
-        return np.zeros(1, dtype=int), np.ones(1, dtype=int)
-    labels = trials[name].array
+def _changes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows start a run of one label, and the label of each run."""
+    labels, starts = column.array, np.ones(len(column), bool)
     # Comparing neighbours is quicker than hashing, but pandas.NA is neither equal nor unequal.
-    plain = isinstance(labels, pd.arrays.NumpyExtensionArray)
-    try:
-        keys = np.asarray(labels) if plain else labels.factorize()[0]
-        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-    except TypeError:
-        starts = np.arange(len(labels))
+    if isinstance(labels, pd.arrays.NumpyExtensionArray):
+        keys = labels = np.asarray(labels)
+    else:
+        keys = labels.factorize()[0]
+    with suppress(TypeError):
+        starts[1:] = keys[1:] != keys[:-1]
     if pd.isna(found := np.asarray(labels[starts])).any():
-        refuse(trials[name], pd.isna(labels), "every trial needs a label there.")
+        refuse(column, pd.isna(labels), "every trial needs a label there.")
     return starts, found
 
 
 def _group_subjects(trials: pd.DataFrame) -> tuple[np.ndarray | slice, list[str], np.ndarray]:
-    starts, labels = _runs(trials, "subject")
-    person, names = pd.factorize(np.array(list(map(label, labels)), dtype=object))
-    edges = np.append(starts, len(trials))
-    if len(names) == len(starts):
-        return slice(None), list(names), edges
-    person = person.repeat(np.diff(edges))
-    return person.argsort(kind="stable"), list(names), np.append(0, np.bincount(person).cumsum())
+    if "subject" not in trials:
+        return slice(None), ["1"], np.array([0, len(trials)])
+    starts, labels = _changes(trials["subject"])
+    edges, names = np.array([*starts.nonzero()[0], len(starts)]), list(map(label, labels))
+    if len(set(names)) == len(names):
+        return slice(None), names, edges
+    person, subjects = pd.factorize(np.array(names, object).repeat(np.diff(edges)))
+    return person.argsort(kind="stable"), list(subjects), np.append(0, np.bincount(person).cumsum())
 
 
 def _responses(trials: pd.DataFrame, first: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -207,17 +210,17 @@ def _responses(trials: pd.DataFrame, first: np.ndarray) -> tuple[np.ndarray, ...
         raise ValueError(f"{problem} read_trials finds and renames columns.")
     rt = _numbers(column := trials["rt"], "RTs must be numbers of seconds.")
     missed = np.isnan(rt)
-    advice = "RTs must be positive and finite, and a miss has none (NaN)."
-    refuse(column, (rt <= 0) | (rt == np.inf), advice)
-    if (long := rt > _MILLISECONDS_FROM).any():
-        session = np.cumsum(first) - 1
+    if np.fmin.reduce(rt) <= 0 or np.fmax.reduce(rt) > _MILLISECONDS_FROM:
+        advice = "RTs must be positive and finite, and a miss has none (NaN)."
+        refuse(column, (rt <= 0) | (rt == np.inf), advice)
+        long, session = rt > _MILLISECONDS_FROM, np.cumsum(first) - 1
         mostly = np.bincount(session, long) > np.bincount(session, ~missed) / 2
         advice = "these look like milliseconds, and RTs must be in seconds: divide by 1000."
         refuse(column, long & mostly[session], advice)
-    correct = _flags(trials["correct"], optional=missed) & ~missed
+    correct = _flags(trials["correct"], needed=~missed) & ~missed
     if "timed_out" not in trials:
-        return rt, correct, np.zeros_like(missed)
-    timed_out = _flags(trials["timed_out"], optional=~missed)
+        return rt, correct, np.zeros(len(rt), bool)
+    timed_out = _flags(trials["timed_out"], needed=missed)
     refuse(column, timed_out & ~missed, "a trial marked `timed_out` has no RT (NaN).")
     return rt, correct, timed_out
 
@@ -230,11 +233,14 @@ def _numbers(column: pd.Series, advice: str) -> np.ndarray:
     return column.to_numpy() if column.dtype == float else column.to_numpy(float, na_value=np.nan)
 
 
-def _flags(column: pd.Series, optional: np.ndarray | bool = False) -> np.ndarray:
-    """A yes-or-no column, which may be empty where `optional` is true."""
-    if column.dtype == bool:
-        return column.to_numpy(copy=True)
+def _flags(column: pd.Series, needed: np.ndarray | bool = True) -> np.ndarray:
+    """A yes-or-no column, which may be empty only where it is not `needed`."""
+    if isinstance(values := column.values, np.ndarray) and values.dtype == bool:
+        return values.copy()
     advice = "it must be True or False, or 1 or 0 (read_trials translates other codings)."
+    if isinstance(values, pd.arrays.BooleanArray):
+        refuse(column, values.isna() & needed, advice)
+        return values.to_numpy(bool, copy=True, na_value=False)
     numbers = _numbers(column, advice)
-    refuse(column, ~((numbers == 1) | (numbers == 0) | (np.isnan(numbers) & optional)), advice)
+    refuse(column, (numbers != 1) & (numbers != 0) & (~np.isnan(numbers) | needed), advice)
     return numbers == 1
