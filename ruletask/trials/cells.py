@@ -33,7 +33,7 @@ _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,14}|(?=[.,]\d))([.,]\d*)?([eE][+-
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or one for thousands
 _WHOLE = r"(\d+|[1-9]\d{{0,2}}([{1} '’\xa0\u202f]\d{{3}})+|(?=[{0}]\d))"  # with thousands marks
 _DECIMAL = "nan|[+-]?" + _WHOLE + r"([{0}]\d*)?(e[+-]?\d\d?)?"
-_NUMBER = re.compile(_DECIMAL.format(".", ",")), re.compile(_DECIMAL.format(",", "."))
+_NUMBER = {".": re.compile(_DECIMAL.format(".", ",")), ",": re.compile(_DECIMAL.format(",", "."))}
 _FIRST_IN_LIST = re.compile(r"^\[['\"\s]*(\d,\d+(?![\d.])|[^,;\s'\"\]]*).*\]$")
 
 
@@ -111,7 +111,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Which of a column's distinct cells each row holds, and those cells as text."""
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         column = column.map(cell_text)
-    codes, cells = pd.factorize(column.array)
+    codes, cells = pd.factorize(column.to_numpy() if column.dtype == object else column.array)
     return codes, [cell_text(cell) for cell in cells.tolist()] + [""] * int((codes < 0).any())
 
 
@@ -206,14 +206,16 @@ def times(column: pd.Series, unit: str | None, no_response: Any) -> np.ndarray:
     if column.dtype.kind in "iuf":
         return column.to_numpy(dtype=float, na_value=np.nan, copy=True)
     codes, texts = distinct(column)
-    texts = [_FIRST_IN_LIST.sub(r"\1", text.casefold()) for text in texts]
-    texts = ["nan" if text in MISSING else text for text in texts]
-    point, comma = (np.array([*map(fits.fullmatch, texts)], bool)[codes] for fits in _NUMBER)
-    advice = "That is no number. If it means no response, pass it in no_response=; if no trial, "
-    refuse(column, ~point & ~comma, advice + "use where=.")
-    refuse(column, ~comma & ~point.all(), "Other rows have a decimal comma; use one mark.")
-    mark, marked = "." if point.all() else ",", list(filter(_EITHER_MARK.fullmatch, texts))
-    if marked and (point & comma).all():  # The only marks are as in 1,084 or 1.084.
+    texts = [_FIRST_IN_LIST.sub(r"\1", x) if x.startswith("[") else x for x in texts]
+    texts = ["nan" if text in MISSING else text for text in map(str.casefold, texts)]
+    mark = "." if all(map(_NUMBER["."].fullmatch, texts)) else ","
+    if mark == ",":
+        point, comma = (np.array([*map(_NUMBER[x].fullmatch, texts)], bool)[codes] for x in ".,")
+        advice = "That is no number. If it means no response, pass it in no_response=; "
+        refuse(column, ~point & ~comma, advice + "if no trial, use where=.")
+        refuse(column, ~comma, "Other rows have a decimal comma; use one mark.")
+    either = mark == "." and all(map(_NUMBER[","].fullmatch, texts))
+    if either and (marked := list(filter(_EITHER_MARK.fullmatch, texts))):  # 1,084 or 1.084
         mark = marked[0][-4]
         whole = [int(text) for text in texts if text.isdecimal() and int(text) > 10]
         if unit != "s" and np.median([int(text[:-4]) for text in marked]) < 100:
@@ -223,7 +225,7 @@ def times(column: pd.Series, unit: str | None, no_response: Any) -> np.ndarray:
                 advice = f"Beside {whole[0]}, it may have a decimal or a thousands mark. "
                 refuse(column, codes == texts.index(marked[0]), advice + "Pass rt_unit=.")
     digits = str.maketrans(dict.fromkeys(".,'’ \xa0\u202f") | {mark: "."})
-    return np.array([float(text.translate(digits)) for text in texts])[codes]
+    return np.array("\n".join(texts).translate(digits).split(), dtype=float)[codes]
 
 
 def unit_of(column: pd.Series, rt: np.ndarray, unit: str | None, run: np.ndarray) -> str:
