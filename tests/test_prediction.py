@@ -34,10 +34,10 @@ def test_statistics_equal_their_definitions(rows):
         "error RT quantile 70%": table["rt"][kind == "e"].quantile(0.7),
         "slowing at lag 3": gap(right, "rt", "earlier"),
     }
-    found = statistics(
-        table["rt"].to_numpy()[None], (kind == "c")[None], first | True, first, first | True
-    )
-    assert {name: found[name][0] for name in expected} == pytest.approx(expected, nan_ok=True)
+    every = np.ones_like(first)
+    rt, correct = table["rt"].to_numpy()[None], (kind == "c")[None]
+    found = statistics(rt, correct, every, first, every[None])
+    assert {name: found[name].item() for name in expected} == pytest.approx(expected, nan_ok=True)
 
 
 def test_the_true_model_passes_and_a_wrong_one_fails_where_it_should():

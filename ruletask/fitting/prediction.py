@@ -49,10 +49,8 @@ class PredictiveCheck(ShownAsTable):
         with panels(4, 3.0) as (figure, axes, style):
             inks = [style.colour.model, *style.shades(len(levels) - 1)]
             for k, (level, rows) in enumerate(levels):
-                nudge, accuracy = (
-                    0.6 * ((k + 0.5) / len(levels) - 0.5),
-                    rows["observed"]["accuracy"],
-                )
+                nudge = 0.6 * ((k + 0.5) / len(levels) - 0.5)
+                accuracy = rows["observed"]["accuracy"]
                 for kind, share in ("", accuracy), ("error ", 1 - accuracy):
                     names = [f"{kind}RT quantile {q:.0%}" for q in QUANTILES]
                     _dots(axes[0], np.full(len(names), share), rows.reindex(names), inks[k])
@@ -80,41 +78,49 @@ def _dots(axis: Any, x: np.ndarray, rows: pd.DataFrame, ink: Any, label: str = "
 
 
 def statistics(
-    rt: np.ndarray, correct: np.ndarray, bivalent: np.ndarray, first: np.ndarray, chosen: np.ndarray
+    rt: np.ndarray, correct: np.ndarray, bivalent: np.ndarray, first: np.ndarray, levels: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Each statistic of the `chosen` trials, for every row of (experiments, trials)."""
-    right, wrong, session = correct & ~np.isnan(rt), ~correct & ~np.isnan(rt), np.cumsum(first)
-    trial, time, hit = np.flatnonzero(chosen), np.nan_to_num(rt[:, chosen]), right[:, chosen]
-    answered, bivalent = hit | wrong[:, chosen], bivalent[chosen]
+    """Each statistic as (experiments, levels), from responses of shape (experiments, trials).
+
+    `levels`, of shape (levels, trials), says which trials each level has.
+    """
+    answered, trial, session = ~np.isnan(rt), np.arange(len(first)), np.cumsum(first)
+    right, wrong, time = answered & correct, answered & ~correct, np.where(answered, rt, 0)
+    members = levels.T.astype(float)  # A product with this sums over each level's trials.
 
     def mean(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            return (values * counted).sum(axis=1) / counted.sum(axis=1)
+            return (values * counted) @ members / (counted @ members)
 
     def effect_of_error(values: np.ndarray, counted: np.ndarray, lag: int) -> np.ndarray:
-        other = np.clip(trial - lag, 0, len(first) - 1)
-        counted = counted & ((other == trial - lag) & (session[other] == session[trial]))
-        return mean(values, counted & wrong[:, other]) - mean(values, counted & right[:, other])
+        paired = (np.roll(trial, lag) == trial - lag) & (np.roll(session, lag) == session)
+        after_error = counted & paired & np.roll(wrong, lag, axis=1)
+        after_correct = counted & paired & np.roll(right, lag, axis=1)
+        return mean(values, after_error) - mean(values, after_correct)
 
-    found = {}
-    for kind, counted in ("", hit), ("error ", answered & ~hit):
-        # Sorting puts NaN last; np.nanquantile would loop over the rows in Python.
-        ordered = np.sort(np.where(counted, time, np.nan), axis=1)
-        rank = np.maximum(counted.sum(axis=1, keepdims=True) - 1, 0) * np.array(QUANTILES)
-        low, high = (
-            np.take_along_axis(ordered, f(rank).astype(int), 1) for f in (np.floor, np.ceil)
-        )
-        for q, row in zip(QUANTILES, (low + (high - low) * (rank % 1)).T, strict=True):
-            found[f"{kind}RT quantile {q:.0%}"] = row
+    found: dict[str, np.ndarray] = {}
+    for kind, counted in ("", right), ("error ", wrong):
+        times = np.where(counted, rt, np.nan)
+        quantiles = np.stack([_quantiles(times.compress(own, axis=1)) for own in levels], axis=-1)
+        found |= {f"{kind}RT quantile {q:.0%}": quantiles[:, k] for k, q in enumerate(QUANTILES)}
     return found | {
-        "accuracy": mean(hit, answered),
-        "accuracy, bivalent": mean(hit, answered & bivalent),
-        "accuracy, univalent": mean(hit, answered & ~bivalent),
-        **{name: effect_of_error(time, hit, lag) for lag, name in _SLOWING.items()},
-        "post-error accuracy gain": effect_of_error(hit, answered, 1),
-        "error minus correct RT": mean(time, answered & ~hit) - mean(time, hit),
-        "share missed": 1 - answered.mean(axis=1),
+        "accuracy": mean(right, answered),
+        "accuracy, bivalent": mean(right, answered & bivalent),
+        "accuracy, univalent": mean(right, answered & ~bivalent),
+        **{name: effect_of_error(time, right, lag) for lag, name in _SLOWING.items()},
+        "post-error accuracy gain": effect_of_error(right, answered, 1),
+        "error minus correct RT": mean(time, wrong) - mean(time, right),
+        "share missed": 1 - mean(answered, np.ones_like(answered)),
     }
+
+
+def _quantiles(rt: np.ndarray) -> np.ndarray:
+    """Each row's quantiles. Sorting puts NaN last; np.nanquantile would loop over the rows."""
+    ordered, count = np.sort(rt, axis=1), np.sum(~np.isnan(rt), axis=1, keepdims=True)
+    rank = np.maximum(count - 1, 0) * np.array(QUANTILES)
+    low = np.take_along_axis(ordered, np.floor(rank).astype(int), axis=1)
+    high = np.take_along_axis(ordered, np.ceil(rank).astype(int), axis=1)
+    return low + (high - low) * (rank % 1)
 
 
 def replay(subjects: Subjects, natural: np.ndarray, rng: np.random.Generator) -> tuple:
@@ -162,25 +168,16 @@ def _check(
 ) -> pd.DataFrame:
     """A row for each statistic that the data have: its value there, then in every replication."""
     trials, late = subject.likelihood.trials, subject.likelihood.sequence.outcome == TIMED_OUT
-    parts, batches = (
-        [],
-        np.array_split(natural, min(1 + natural.shape[0] * len(late) // _BATCH, 20)),
-    )
-    for batch in [None, *batches]:
-        seen = np.where(late, np.nan, trials.rt)[None], trials.correct[None]
-        rt, correct = seen if batch is None else replay(subject, batch, rng)[:2]
-        found: dict[str, np.ndarray] = {}
-        for suffix, chosen in splits.items():
-            own = (
-                statistics(rt, correct, trials.bivalent, trials.first, chosen)
-                if chosen.any()
-                else {}
-            )
-            if not subject.deadline.any():
-                own.pop("share missed", None)
-            found |= {name + suffix: row for name, row in own.items()}
-        parts.append(list(found.values()))
-    return pd.DataFrame(np.hstack(parts), pd.Index(found, name="statistic")).dropna(subset=0)
+    splits = {suffix: chosen for suffix, chosen in splits.items() if chosen.any()}
+    layout = trials.bivalent, trials.first, np.array(list(splits.values()))
+    parts = [statistics(np.where(late, np.nan, trials.rt)[None], trials.correct[None], *layout)]
+    for batch in np.array_split(natural, min(1 + len(natural) * len(late) // _BATCH, 20)):
+        rt, correct, _ = replay(subject, batch, rng)
+        parts.append(statistics(rt, correct, *layout))
+    names = [name for name in parts[0] if name != "share missed" or subject.deadline.any()]
+    values = np.concatenate([np.dstack([part[name] for name in names]) for part in parts])
+    rows = pd.Index([name + suffix for suffix in splits for name in names], name="statistic")
+    return pd.DataFrame(values.reshape(-1, len(rows)).T, rows)[~np.isnan(values[0].ravel())]
 
 
 def _compare(values: pd.DataFrame, interval: float) -> pd.DataFrame:
