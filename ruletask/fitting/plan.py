@@ -41,9 +41,8 @@ class Plan:
 
     def columns_in(self, trials: pd.DataFrame) -> list[str]:
         """Every column that `vary` uses."""
-        used = [
-            _formula_columns(x, trials) if isinstance(x, str) else x for x in self.vary.values()
-        ]
+        given = self.vary.values()
+        used = [_formula_columns(x, trials) if isinstance(x, str) else x for x in given]
         return list(dict.fromkeys(column for columns in used for column in columns))
 
     def coefficients_of(self, name: str) -> list[str]:
@@ -221,9 +220,8 @@ def _number(name: str, value: float, parameter: Parameter) -> float:
 def _prior(name: str, prior: Any, parameter: Parameter) -> Any:
     family = getattr(prior, "dist", None)
     # Only a named family can be saved with the fit and built again.
-    if not isinstance(family, stats.rv_continuous) or type(family) is not type(
-        getattr(stats, family.name, None)
-    ):
+    named = getattr(stats, family.name, None) if isinstance(family, stats.rv_continuous) else None
+    if named is None or type(family) is not type(named):
         raise ValueError(
             f"priors[{name!r}] must be a frozen continuous distribution from scipy.stats, such "
             f"as stats.uniform(0.9, 0.04); got {prior!r}."

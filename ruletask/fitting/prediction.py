@@ -1,13 +1,11 @@
 """Posterior predictive checks: does the fitted model produce data like the data?"""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ruletask._arguments import whole_number
 from ruletask.fitting.design import Design, Subjects
 from ruletask.fitting.plan import find_levels
 from ruletask.fitting.summaries import ShownAsTable, name_rows, panels, tails
@@ -131,11 +129,15 @@ def replay(subjects: Subjects, natural: np.ndarray, rng: np.random.Generator) ->
 
 
 def predictive_check(
-    design: Design, trials: pd.DataFrame, sample: Callable, by: Any, *options: Any
+    design: Design,
+    trials: pd.DataFrame,
+    natural: np.ndarray,
+    by: Any,
+    interval: float,
+    seed: int,
+    cores: int | None,
 ) -> PredictiveCheck:
-    """Replay every subject's design under posterior draws from `sample`."""
-    replications, interval, seed, cores = options
-    natural = sample(whole_number("replications", replications, 20), stream(seed))
+    """Replay every subject's design under each posterior draw in `natural`."""
     splits, jobs = _splits(design, trials, by), []
     for row, subject in enumerate(design.each()):
         own = {suffix: chosen[subject.span] for suffix, chosen in splits.items()}

@@ -170,9 +170,8 @@ def recover_models(
     for name, model, known, chosen in zip(models, given, has, own, strict=True):
         for argument, values in named.items():
             chosen[argument] = {key: x for key, x in values.items() if _parameter(key) in known}
-        studies.append(
-            _simulate_study(model, design, subjects, chosen.pop("truth"), chosen, name)[0]
-        )
+        study, _ = _simulate_study(model, design, subjects, chosen.pop("truth"), chosen, name)
+        studies.append(study)
     trials = pd.concat(studies, ignore_index=True)
     fits = [fit(model, trials, **chosen) for model, chosen in zip(given, own, strict=True)]
     evidence = np.transpose([each.log_evidence for each in fits])
@@ -213,9 +212,8 @@ def _simulate_study(
     trials, tables, true = trials.assign(**filled(trials, plan.columns_in(trials))), [], {}
     for number in range(whole_number("subjects", count, 2)):
         template, name = templates[number % len(templates)], f"synthetic {tag}{number + 1}"
-        rt, correct, values = _simulate_subject(
-            template, truth, stream(options["seed"], name, "true")
-        )
+        rng = stream(options["seed"], name, "true")
+        rt, correct, values = _simulate_subject(template, truth, rng)
         true[name] = dict(zip(map(str, design.scale.reported), values, strict=True))
         responses = {"rt": rt, "correct": correct, "timed_out": np.isnan(rt)}
         tables.append(trials.iloc[template.span].assign(subject=name, **responses))
@@ -230,9 +228,7 @@ def _simulate_subject(template: Subjects, truth: Mapping, rng: np.random.Generat
             if (value := truth.get(str(estimate), truth.get(estimate.name))) is not None:
                 natural[..., k] = value.rvs(random_state=rng) if hasattr(value, "rvs") else value
         values = template.values(natural)
-        inside = [
-            parameter.allows(values[name]).all() for name, parameter in scale.parameters.items()
-        ]
+        inside = [each.allows(values[name]).all() for name, each in scale.parameters.items()]
         if all(inside) and scale.model.allows_change(values).all():
             (rt,), (correct,) = template.likelihood.simulate(values, rng, True)
             # Choosing by the data alone leaves the posterior, and so its calibration, as it is.

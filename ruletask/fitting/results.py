@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ruletask._arguments import Seed, label
+from ruletask._arguments import Seed, label, whole_number
 from ruletask.fitting import storage
 from ruletask.fitting.design import Design, Estimate
 from ruletask.fitting.plan import Plan
@@ -170,8 +170,9 @@ class Fit:
         list of them. By default that is each column in `vary` in turn. A covariate with over a
         dozen values is split into thirds. `seed` and `cores` are as in `fit`.
         """
-        options = by, replications, interval, root_seed(seed), cores
-        return predictive_check(self._design, self.trials, self._sample, *options)
+        seed = root_seed(seed)
+        natural = self._sample(whole_number("replications", replications, 20), stream(seed))
+        return predictive_check(self._design, self.trials, natural, by, interval, seed, cores)
 
     def plot(self, parameters: Iterable[str] | None = None, *, interval: float = 0.9) -> Any:
         """Each subject's posterior mean and interval, in a panel for each parameter."""
@@ -206,8 +207,8 @@ class Fit:
         """Write one netCDF file, which `ruletask.load` and ArviZ open."""
         plan, kind = self.plan, type(self.plan.model)
         priors = {
-            k: {"family": p.dist.name, "args": p.args, "kwds": p.kwds}
-            for k, p in plan.priors.items()
+            name: {"family": prior.dist.name, "args": prior.args, "kwds": prior.kwds}
+            for name, prior in plan.priors.items()
         }
         settings = {"model": kind.__name__, "own_model": kind not in _MODELS.values()}
         settings |= {"options": vars(plan.model), "priors": priors, "fixed": plan.fixed}

@@ -9,11 +9,13 @@ import pandas as pd
 from natsort import natsorted
 from scipy.linalg import block_diag
 from scipy.special import logit
+from scipy.stats import qmc
 
 from ruletask._arguments import in_range, one_of, within
 from ruletask.behaviour import neighbours, switch_cost
 from ruletask.diffusion import mean_decision_time
 from ruletask.evidence import SIGMA_RANGE, increment_moments
+from ruletask.fitting.summaries import summarise
 from ruletask.inference.laplace import LaplacePosterior, variational_laplace
 from ruletask.trials.table import check_trials
 
@@ -61,8 +63,6 @@ class SessionMeansFit:
 
         The parameters are `t0`, `sigma_s`, `w`, `sigma_c` and `rt_sd`, the scatter of the mean RTs.
         """
-        from scipy.stats import qmc  # slow to import
-
         # σ_c's posterior has no closed form, so put a fixed, even spread of points through eq. 27.
         found = self.posterior
         points = qmc.MultivariateNormalQMC(
@@ -75,9 +75,8 @@ class SessionMeansFit:
         values = np.vstack([t0, sigma_s, w, sigma_c, precision**-0.5])
         tags = [f"[{session}]" for session in self.sessions] or [""]
         by_session = [name + tag for name in ("w", "sigma_c") for tag in tags]
-        table = pd.DataFrame({"parameter": ["t0", "sigma_s", *by_session, "rt_sd"]})
-        lower, upper = np.quantile(values, [0.05, 0.95], axis=1)
-        return table.assign(mean=values.mean(1), sd=values.std(1), lower=lower, upper=upper)
+        names = pd.Index(["t0", "sigma_s", *by_session, "rt_sd"], name="parameter")
+        return summarise(values.T).set_axis(names).reset_index()
 
 
 def session_means(trials: pd.DataFrame, *, remove_switch_cost: bool = False) -> pd.DataFrame:

@@ -29,23 +29,16 @@ def write(path: Path, posterior: Any, settings: dict, tables: dict[str, pd.DataF
     if not path.parent.is_dir() or path.is_dir():
         raise ValueError(f"path must name a file in a folder that exists; got {str(path)!r}.")
     documents = {name: [_encode(*item) for item in table.items()] for name, table in tables.items()}
-    texts: dict[str, tuple] = {}
+    texts = xr.Dataset()
     for name, document in ({"settings": settings} | documents).items():
-        text = to_json(document).encode()
-        texts[name] = (
-            f"{name}_byte",
-            np.frombuffer(text, np.uint8),
-            {},
-            {"zlib": True, "complevel": 1},
-        )
-    observed = tables["trials"][["rt", "correct"]].astype(float)
+        texts[name] = f"{name}_byte", np.frombuffer(to_json(document).encode(), np.uint8)
+        texts[name].encoding = {"zlib": True, "complevel": 1}
+    observed = {x: ("trial", tables["trials"][x].astype(float)) for x in ("rt", "correct")}
     quoted = {name: name.replace("%", "%25").replace("/", "%2F") for name in posterior}
     groups = {
         "posterior": posterior.rename(quoted).assign_attrs(inference_library="ruletask"),
-        "observed_data": xr.Dataset(
-            {name: ("trial", x.to_numpy()) for name, x in observed.items()}
-        ),
-        "ruletask": xr.Dataset(texts),
+        "observed_data": xr.Dataset(observed),
+        "ruletask": texts,
     }
     # HDF5 can crash when a disk fills, so it writes to memory. This version of it has checksums.
     with h5netcdf.File(memory := BytesIO(), "w", libver=("v110", "v110")) as file:

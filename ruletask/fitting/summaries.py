@@ -10,6 +10,8 @@ import pandas as pd
 from ruletask._arguments import in_range
 from ruletask.models.base import TIMES
 
+_UNITS = dict.fromkeys(TIMES, "s") | {"drift": "1/s", "step": "log odds"}
+
 
 def summarise(draws: np.ndarray, interval: float = 0.9) -> pd.DataFrame:
     """The mean, SD and central interval of each quantity in draws (chain, draw, quantity)."""
@@ -62,7 +64,5 @@ def name_rows(axis: Any, names: Any) -> None:
 
 def with_unit(name: str) -> str:
     """An estimate's name for an axis."""
-    unit = (dict.fromkeys(TIMES, "s") | {"drift": "1/s", "step": "log odds"}).get(
-        name.split("[")[0]
-    )
+    unit = _UNITS.get(name.split("[")[0])
     return f"{name} ({unit})" if unit else name
