@@ -1,4 +1,4 @@
-"""Spell every link to a notebook's section as Jupyter does, so that it lands there too."""
+"""Spell every link to a section as Jupyter does, so that it lands there too."""
 
 import re
 import sys
@@ -12,11 +12,20 @@ sys.path.insert(0, str(CHAPTERS / "assets"))
 from book_setup import SECTION_LINK, default_slugify  # noqa: E402
 
 
-def with_jupyter_anchors(text):
+def markdown(page):
+    if page.suffix == ".md":
+        return page.read_text(encoding="utf-8")
+    cells = nbformat.read(page, as_version=4).cells
+    return "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+
+
+def with_jupyter_anchors(text, page):
     def respell(link):
-        target = CHAPTERS / link[1]
-        cells = nbformat.read(target, as_version=4).cells if target.exists() else []
-        prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+        # Within a notebook, it is MyST that follows the link.
+        if not link[1] and page.endswith(".ipynb"):
+            return f"#{default_slugify(link[2])}"
+        target = CHAPTERS / (link[1] or page)
+        prose = markdown(target) if target.exists() else ""
         # Jupyter finds no heading that has to be escaped in an address.
         headings = re.findall(r"^#+ ([\w ,.:?!-]+)$", prose, re.MULTILINE | re.ASCII)
         anchors = {default_slugify(heading): heading.replace(" ", "-") for heading in headings}
@@ -28,6 +37,6 @@ def with_jupyter_anchors(text):
 if __name__ == "__main__":
     for path in sorted([*CHAPTERS.glob("*.ipynb"), *CHAPTERS.glob("*.md")]):
         text = path.read_text(encoding="utf-8")
-        if (respelt := with_jupyter_anchors(text)) != text:
+        if (respelt := with_jupyter_anchors(text, path.name)) != text:
             path.write_text(respelt, encoding="utf-8", newline="\n")
             print(f"{path.name}: links respelt")

@@ -11,7 +11,7 @@ from sphinx.application import Sphinx
 from sphinx.util.logging import getLogger
 
 LISTED_NAME = re.compile(r"^- `(ruletask(?:\.\w+)+)(\(\))?`(?:: (.*))?$", re.MULTILINE)
-SECTION_LINK = re.compile(r"(?<=\]\()([\w-]+\.ipynb)#([^)\s]+)")
+SECTION_LINK = re.compile(r"(?<=\]\()([\w-]+\.(?:ipynb|md)|)#([^)\s]+)")
 
 
 def accept_jupyter_anchors(app: Sphinx, page: str, source: list[str]) -> None:

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbformat.v4 import new_markdown_cell, new_notebook
 from playwright.sync_api import expect
+from refresh import KERNEL
 from refresh_links import default_slugify, with_jupyter_anchors
 
 from ruletask.display.figures import STILL_VARIABLE
@@ -21,6 +23,7 @@ from .book import RAW_MARKUP, ROOT
 
 CHAPTER = ROOT / "chapters" / "07-adaptive-thresholding.ipynb"
 LINKED = ROOT / "chapters" / "05-quadrature.ipynb"
+REFERENCE = ROOT / "chapters" / "api.md"
 SETTINGS = {
     # Otherwise only the cells in view are drawn.
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -163,9 +166,29 @@ def test_a_slider_still_moves_after_saving_and_reopening_without_a_kernel(lab):
 def test_a_link_lands_on_its_section(lab):
     shutil.copy(LINKED, lab.folder)
     heading = re.findall(r'"## ([A-Za-z ]+)(?:\\n)?"', LINKED.read_text(encoding="utf-8"))[2]
-    link = with_jupyter_anchors(f"[text]({LINKED.name}#{default_slugify(heading)})")
+    link = with_jupyter_anchors(f"[text]({LINKED.name}#{default_slugify(heading)})", CHAPTER.name)
     command(lab, "rendermime:handle-local-link", path=LINKED.name, id=link[link.index("#") : -1])
     expect(lab.locator("h2:visible", has_text=heading).first).to_be_in_viewport()
+
+
+def test_a_link_lands_on_a_section_of_the_reference(lab):
+    def respelt(text):
+        return with_jupyter_anchors(text, REFERENCE.name)
+
+    reference = respelt(REFERENCE.read_text(encoding="utf-8"))
+    (lab.folder / REFERENCE.name).write_text(reference, encoding="utf-8")
+    links = respelt("[first link](api.md#default-priors) [second link](api.md#limits)")
+    notebook = new_notebook(cells=[new_markdown_cell(links)], metadata={"kernelspec": KERNEL})
+    nbformat.write(notebook, lab.folder / "links.ipynb")
+    page = lab.locator(".jp-MarkdownViewer")
+    # The first link opens the page, and the second finds it open.
+    for text, heading in [("first link", "Default priors"), ("second link", "Limits")]:
+        command(lab, "docmanager:open", path="links.ipynb")
+        lab.locator("a[href*='/files/']", has_text=text).click()
+        expect(page.locator("h2", has_text=heading)).to_be_in_viewport()
+    page.get_by_role("link", name="saved fits").click()
+    expect(page.locator("h2", has_text="Saving and loading a fit")).to_be_in_viewport()
+    assert re.findall(RAW_MARKUP, " ".join(page.locator("p, li, td").all_inner_texts())) == []
 
 
 def test_opening_and_saving_a_chapter_changes_nothing(lab):
