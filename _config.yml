@@ -5,7 +5,7 @@ only_build_toc_files: true
 exclude_patterns: [".*", _build, "**.ipynb_checkpoints"]
 
 execute:
-  # chapters/assets/book_outputs.py runs what has to be run.
+  # chapters/assets/book_outputs.py shows the stored outputs, and redraws the sliders.
   execute_notebooks: "off"
   stderr_output: error
 

@@ -13,6 +13,7 @@ import nbformat
 from book_slices import slider_code
 from nbclient import NotebookClient
 from nbformat import NotebookNode
+from nbformat.v4 import new_output
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.errors import ExtensionError
@@ -25,6 +26,10 @@ from ruletask.display.figures import STILL_VARIABLE, Slider
 PACKAGE, ASSETS = Path(ruletask.__file__).parent, Path(__file__).parent
 # In a notebook's metadata: the digest of the code that gave its stored outputs.
 STAMP = "outputs_of"
+NOT_REFRESHED = (
+    "This chapter's code has changed, so its stored outputs are left out. "
+    "To get new ones, run `make refresh NOTEBOOKS=chapters/{name}`."
+)
 
 prepared: dict[str, str] = {}
 
@@ -79,16 +84,15 @@ def draw_sliders(statements: list[str], folder: Path, package: str) -> list[str]
 
 
 def prepare(path: Path, cache: joblib.Memory, package: str, with_sliders: bool) -> str:
-    """A notebook's text, with outputs that belong to its present code."""
+    """A notebook's text, with only the outputs that belong to its present code."""
     notebook = nbformat.read(path, as_version=4)
     if notebook.metadata.get(STAMP) != code_digest(notebook):
-        if notebook.metadata.get("datasets"):
-            raise ExtensionError(
-                f"The code of {path.name} has changed, and running it needs public data. "
-                f"Run `make refresh NOTEBOOKS=chapters/{path.name}`, and build again."
-            )
-        print(f"Running {path.name}, whose code has changed since `make refresh`.", flush=True)
-        execute(notebook, path.parent)
+        notice = NOT_REFRESHED.format(name=path.name)
+        print(f"{path.name}: {notice}", flush=True)
+        title, _, opening = notebook.cells[0].source.partition("\n")
+        notebook.cells[0].source = f"{title}\n\n:::{{warning}}\n{notice}\n:::\n{opening}"
+        for cell in code_cells(notebook):
+            cell.outputs = []
     cells = [cell for cell in code_cells(notebook) if "Slider(" in cell.source]
     if with_sliders and cells:
         statements = slider_code([cell.source for cell in code_cells(notebook)])
@@ -97,9 +101,8 @@ def prepare(path: Path, cache: joblib.Memory, package: str, with_sliders: bool) 
         except Exception as error:
             raise ExtensionError(f"A slider of {path.name} failed with {error!r}") from error
         for cell, html in zip(cells, sliders, strict=True):
-            # A slider is the last line of its cell.
-            *_, picture = (out.data for out in cell.outputs if "image/png" in out.get("data", {}))
-            picture["text/html"] = html
+            # A slider ends its cell, so the last two outputs, if any, are its picture and caption.
+            cell.outputs[-2:-1] = [new_output("display_data", {"text/html": html})]
     return nbformat.writes(notebook)
 
 
