@@ -35,8 +35,14 @@ sphinx:
     latex_elements:
       papersize: a4paper
       extraclassoptions: openany,oneside
-      # Left-aligned table columns that are never too narrow for a word, and code that fits its line.
-      preamble: \setlength{\tymin}{60pt}\newcolumntype{T}{L}
+      # At this scale a figure's text has the size of the page's.
+      pxunit: 0.6bp
+      # Left-aligned table columns that are never too narrow for a name, and code that is dark
+      # enough to read, is never hyphenated and fits its line.
+      preamble: |
+        \setlength{\tymin}{73pt}\newcolumntype{T}{L}
+        \setmonofont{FreeMono}[Extension=.otf, UprightFont=*, ItalicFont=*Oblique, BoldFont=*Bold,
+          BoldItalicFont=*BoldOblique, FakeBold=1.5, HyphenChar=None]
       fvset: \fvset{fontsize=\fontsize{7.4}{9}\selectfont}
       printindex: ""
       tableofcontents: \renewcommand{\contentsname}{Contents}\sphinxtableofcontents

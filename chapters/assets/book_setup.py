@@ -55,6 +55,11 @@ def keep_colons_in_properties(
         lines[0] = f": {lines[0]}"
 
 
+def skip_bare_fields(app: Sphinx, kind: str, name: str, value: object, *_: object) -> bool | None:
+    """Python gives each field of a named tuple a docstring that says nothing."""
+    return (inspect.getdoc(value) or "").startswith("Alias for field number") or None
+
+
 def join_folds(app: Sphinx, doctree: nodes.document) -> None:
     """Put a solution's code inside its box, and folded cells that touch under one bar."""
     if app.builder.format != "html":
@@ -85,12 +90,25 @@ def drop_folded_code_in_print(app: Sphinx, doctree: nodes.document) -> None:
                 box.parent.remove(box)
 
 
+def lay_out_print(app: Sphinx, doctree: nodes.document) -> None:
+    """Centre each picture on its caption's page, and keep empty cells from deepening their rows."""
+    if app.builder.format != "latex":
+        return
+    for image in list(doctree.findall(nodes.image)):
+        image.parent.insert(0, nodes.raw("", r"{\centering", format="latex"))
+        image.parent.append(nodes.raw("", r"\par}\nopagebreak", format="latex"))
+    for cell in doctree.findall(nodes.entry):
+        if not cell.astext():
+            cell.clear()
+
+
 def number_print_like_the_site(app: Sphinx, doctree: nodes.document) -> None:
     """Sphinx would count the introduction's sections as chapters, and would drop the parts."""
     if app.builder.format != "latex" or app.env.docname != app.config.root_doc:
         return
     page, *sections = doctree.findall(nodes.section)
-    page.insert(1, nodes.raw("", r"\chapter*{Introduction}", format="latex"))
+    heading = r"\chapter*{Introduction}\markboth{Introduction}{Introduction}"
+    page.insert(1, nodes.raw("", heading, format="latex"))
     for section in sections:
         title, *body = section.children
         section.replace_self([nodes.rubric("", title.astext()), *body])
@@ -138,7 +156,9 @@ def setup(app: Sphinx) -> None:
     app.connect("source-read", accept_jupyter_anchors, priority=600)
     app.connect("source-read", expand_listed_names)
     app.connect("autodoc-process-docstring", keep_colons_in_properties, priority=100)
+    app.connect("autodoc-skip-member", skip_bare_fields)
     app.connect("doctree-read", drop_folded_code_in_print)
+    app.connect("doctree-read", lay_out_print)
     app.connect("doctree-read", number_print_like_the_site)
     app.connect("doctree-read", describe_pictures)
     app.connect("doctree-read", join_folds)

@@ -58,10 +58,11 @@ def test_no_folded_code_stands_on_more_folded_code(tab):
     assert tab.stacked_bars == 0
 
 
-def test_a_phone_shows_every_equation_and_printed_number_whole(tab):
+def test_a_phone_shows_every_equation_table_and_printed_number_whole(tab):
     assert tab.locator("article .toggle-hidden").count() == 0
     assert overflowing(tab) == []
     assert cut_short(tab, "div.math mjx-container, .cell_output pre") == []
+    assert cut_short(tab, ".pst-scrollable-table-container:has(table.table)") == []
 
 
 def test_a_table_of_results_keeps_its_labels_beside_its_last_numbers(tab):

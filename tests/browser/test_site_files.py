@@ -90,6 +90,10 @@ def test_chapter_numbers_run_on_across_the_parts(site):
     ]
 
 
+def test_the_reference_has_no_placeholder_for_a_docstring(site):
+    assert "Alias for field" not in parsed(site / "chapters/api.html").article.get_text()
+
+
 def test_only_chapter_1_loads_the_task(site):
     loading = [
         name for name in PAGES if parsed(site / f"{name}.html").select("script[src*='task.js']")
