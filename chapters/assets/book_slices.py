@@ -55,8 +55,8 @@ def slider_code(cells: list[str]) -> list[str]:
             imported |= {each.get_name() for each in scope.get_symbols() if each.is_imported()}
             bound = {each.get_name() for each in scope.get_symbols() if each.is_assigned()}
             altered = names_altered(statement) - imported
-            # A branch that is not taken leaves the old value.
-            read = names_read(scope) | altered | (bound if isinstance(statement, ast.If) else set())
+            # `x += 1` needs the old value, and a branch that is not taken leaves it.
+            read = names_read(scope) | (bound if isinstance(statement, ast.If) else bound & altered)
             while further := set().union(*(reaches[name] for name in read)) - read:
                 read |= further
             needed = {len(statements) - 1}.union(*(needs[name] for name in read))

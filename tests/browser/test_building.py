@@ -10,6 +10,7 @@ import nbformat
 import pytest
 from book_launch import plain_markdown, repository
 from book_outputs import STAMP, code_digest
+from book_slices import slider_code
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from sphinx.errors import ConfigError
@@ -139,3 +140,8 @@ def test_edited_code_is_not_run_and_shows_a_new_slider_but_no_old_output(builds)
     assert "make refresh NOTEBOOKS=chapters/edited.ipynb" in page.select_one("h1 + .warning").text
     assert page.select_one(".slider output").text == "3"
     assert builds[0].one.select(".warning") == []
+
+
+def test_a_slider_skips_a_cell_that_only_shares_a_name_with_its_locals():
+    draw = "def draw(y):\n    ax = axes()\n    ax.plot(y)"
+    assert slider_code(["ax = slow()", draw, "Slider(draw)"]) == [draw, "Slider(draw)"]
