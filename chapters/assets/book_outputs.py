@@ -21,7 +21,7 @@ from sphinx.util.logging import getLogger
 
 import ruletask
 from ruletask import datasets
-from ruletask.display.figures import STILL_VARIABLE, Slider
+from ruletask.display import STILL_VARIABLE, Slider
 
 PACKAGE, ASSETS = Path(ruletask.__file__).parent, Path(__file__).parent
 # In a notebook's metadata: the digest of the code that gave its stored outputs.

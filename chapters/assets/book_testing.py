@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 from book_outputs import missing_data
 
-from ruletask.display.figures import STILL_VARIABLE
+from ruletask.display import STILL_VARIABLE
 
 # Every reason for missing data names this variable.
 DATA_VARIABLE = "RULETASK_DATA"

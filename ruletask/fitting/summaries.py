@@ -44,16 +44,16 @@ def panels(count: int, height: float, **options: Any) -> Iterator[tuple]:
     """A figure in the book's style, as (figure, axes, the module of its colours)."""
     import matplotlib.pyplot as plt  # takes a second to import
 
-    from ruletask.display import style
+    from ruletask import display
 
     across = min(count, 2) if count <= 4 else 3
     down = -(-count // across)
     # Names of subjects, levels and models are the user's text, in which "$" is not mathematics.
-    with plt.rc_context(style.STYLE | {"text.parse_math": False, "font.size": 11}):
+    with plt.rc_context(display.STYLE | {"text.parse_math": False, "font.size": 11}):
         figure, axes = plt.subplots(down, across, figsize=(6.4, height * down), **options)
         for spare in np.ravel(axes)[count:]:
             spare.remove()
-        yield figure, np.ravel(axes)[:count], style
+        yield figure, np.ravel(axes)[:count], display
 
 
 def name_rows(axis: Any, names: Any) -> None:

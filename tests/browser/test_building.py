@@ -78,7 +78,7 @@ def builds(tmp_path_factory):
         return SimpleNamespace(one=one, edited=edited, api=api, download=download, book=book)
 
     first = build(ADDRESS)
-    style = book / "ruletask/display/style.py"
+    style = book / "ruletask/display.py"
     style.write_text(style.read_text().replace("#009E73", "#000000"))
     return first, build("")
 

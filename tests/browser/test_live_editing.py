@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 from refresh import KERNEL
 from refresh_links import default_slugify, with_jupyter_anchors
 
-from ruletask.display.figures import STILL_VARIABLE
+from ruletask.display import STILL_VARIABLE
 
 from .book import RAW_MARKUP, ROOT
 
