@@ -9,21 +9,29 @@ broadcast, and check nothing.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev, legendre
+from scipy.special import erfcx
 
 from ruletask._compiled import inline, kernel
 
 # Until t = 0.04 a², one early term is within 1e-10 of the sum. From then on, six late terms are.
 _EARLY = 0.04
 _ODD = (1.0, 3.0, 5.0, 7.0, 9.0, 11.0)
-_FINE_RULE, _PANEL_RULE = (np.array(np.polynomial.legendre.leggauss(n)).T for n in (48, 6))
+_ODD_BY_POWER = tuple(odd * k * (k + 1) / 2 for k, odd in enumerate(_ODD))
+_FINE_RULE, _PANEL_RULE = (np.array(legendre.leggauss(n)).T for n in (48, 6))
 
 
 def log_density(t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The log density of a decision at either bound."""
     return _apply(_fill_density, 1, t, v, a, spread)[0]
+
+
+def log_density_with_slopes(t: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+    """Given (v, a, spread): that log density, and its derivatives by v, a, a delay and spread."""
+    return _apply(_fill_density, 5, t, *parameters)
 
 
 def log_density_with_sv(t: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
@@ -48,9 +56,8 @@ def _apply(fill: Callable, results: int, *arrays: np.ndarray) -> np.ndarray:
     if len(shape) > 2:
         arrays = tuple(np.broadcast_to(x, shape).reshape(table) for x in arrays)
     out = np.empty((results, *table))
-    fill(
-        *(np.array(x, copy=not x.flags.writeable or None, order="C", ndmin=2) for x in arrays), *out
-    )
+    plain = [np.array(x, copy=not x.flags.writeable or None, order="C", ndmin=2) for x in arrays]
+    fill(*plain, out)
     return out.reshape(results, *shape)
 
 
@@ -64,15 +71,23 @@ class _Series(NamedTuple):
     rate: float
     gap: float
     tail: tuple[float, ...]  # the coefficients of the survival function's series
+    tail_area: tuple[float, ...]  # and of its integral
+
+
+@inline
+def _integrated(c: tuple[float, ...], rate: float, gap: float) -> tuple[float, ...]:
+    """Each late term is an exponential, so its integral is itself over its own rate."""
+    slow = c[0] / rate, c[1] / (rate + gap), c[2] / (rate + 3 * gap)
+    fast = c[3] / (rate + 6 * gap), c[4] / (rate + 10 * gap), c[5] / (rate + 15 * gap)
+    return slow + fast
 
 
 @inline
 def _series_of(v: float, a: float) -> _Series:
     v, gap = abs(v), (2 * math.pi / a) ** 2
     beta, rate = 1 / (1 + math.exp(-v * a)), v * v / 2 + gap / 8
-    fast = (7 / (rate + 6 * gap), 9 / (rate + 10 * gap), 11 / (rate + 15 * gap))
-    tail = (1 / rate, 3 / (rate + gap), 5 / (rate + 3 * gap), fast[0], fast[1], fast[2])
-    return _Series(v, a, beta, v * a / 2 + math.log(math.pi / (beta * a * a)), rate, gap, tail)
+    log_factor, tail = v * a / 2 + math.log(math.pi / (beta * a * a)), _integrated(_ODD, rate, gap)
+    return _Series(v, a, beta, log_factor, rate, gap, tail, _integrated(tail, rate, gap))
 
 
 @inline
@@ -82,31 +97,71 @@ def _sum(c: tuple[float, ...], q: float) -> float:
 
 
 @inline
-def _log_density_at(t: float, s: _Series) -> float:
+def _log_density_at(t: float, s: _Series) -> tuple[float, float]:
+    """The log density, and its derivative."""
     if t < _EARLY * s.a**2:
         height = s.a / (2 * s.beta * t * math.sqrt(2 * math.pi * t))
-        return math.log(height) - (s.a / 2 - s.v * t) ** 2 / (2 * t)
-    return s.log_factor - s.rate * t + math.log(_sum(_ODD, math.exp(-s.gap * t)))
+        slope = (s.a / t) ** 2 / 8 - s.v**2 / 2 - 1.5 / t
+        return math.log(height) - (s.a / 2 - s.v * t) ** 2 / (2 * t), slope
+    q = math.exp(-s.gap * t)
+    series = _sum(_ODD, q)
+    slope = -s.rate - s.gap * _sum(_ODD_BY_POWER, q) / series
+    return s.log_factor - s.rate * t + math.log(series), slope
+
+
+def _erfcx_polynomial() -> np.ndarray:
+    """(1 + x) erfcx(x) is so smooth in u = (x − 4)/(x + 4) that 20 powers have it to 3e-14."""
+    u = chebyshev.chebpts1(20)
+    x = 4 * (1 + u) / (1 - u)
+    return chebyshev.cheb2poly(chebyshev.chebfit(u, (1 + x) * erfcx(x), 19))
+
+
+_ERFCX = _erfcx_polynomial()
 
 
 @inline
-def _scaled_erfc(x: float) -> float:
-    """exp(x²) erfc(x) for x over 20, where erfc itself underflows."""
-    w = 1 / (2 * x * x)
-    return (1 - w * (1 - 3 * w * (1 - 5 * w * (1 - 7 * w)))) / (x * math.sqrt(math.pi))
+def _erfcx(x: float) -> float:
+    """exp(x²) erfc(x) for x ≥ 0, which numba lacks. Unlike erfc, it never underflows."""
+    c, u, total = _ERFCX, (x - 4) / (x + 4), 0.0
+    for k in range(16, -1, -4):  # Four powers at a time, which the processor can overlap.
+        total = total * u**4 + (c[k] + c[k + 1] * u + (c[k + 2] + c[k + 3] * u) * u**2)
+    return total / (1 + x)
+
+
+class _Passage(NamedTuple):
+    """Decisions up to some time. Each field is to be multiplied by exp(`scale`)."""
+
+    scale: float
+    mass: float  # their chance, plus any constant
+    travel: float  # the integral of v t over them, plus any constant
+    density: float  # at that time
 
 
 @inline
-def _cdf(t: float, s: _Series) -> tuple[float, float]:
-    """The chance of a decision by t, as (log scale, value). Early on it is Wald's, over β."""
+def _late(t: float, q: float, scale: float, size: float, s: _Series) -> _Passage:
+    """The late series, which counts back from infinity."""
+    survival = size * _sum(s.tail, q)
+    travel = s.v * (t * survival + size * _sum(s.tail_area, q))
+    return _Passage(scale, -survival, -travel, size * _sum(_ODD, q))
+
+
+@inline
+def _cdf(t: float, s: _Series) -> _Passage:
+    """Counted from t = 0. Early on it is Wald's distribution, over β."""
+    if t <= 0:
+        return _Passage(-np.inf, 0.0, 0.0, 0.0)
     if t >= _EARLY * s.a**2:
-        return 0.0, 1 - math.exp(s.log_factor - s.rate * t) * _sum(s.tail, math.exp(-s.gap * t))
-    near, far = (s.a / 2 - s.v * t) / math.sqrt(2 * t), (s.a / 2 + s.v * t) / math.sqrt(2 * t)
-    if near > 20:
-        return -(near**2), (_scaled_erfc(near) + _scaled_erfc(far)) / (2 * s.beta)
-    if far > 20:
-        return 0.0, (math.erfc(near) + math.exp(-(near**2)) * _scaled_erfc(far)) / (2 * s.beta)
-    return 0.0, (math.erfc(near) + math.exp(s.v * s.a) * math.erfc(far)) / (2 * s.beta)
+        rest = _late(t, math.exp(-s.gap * t), 0.0, math.exp(s.log_factor - s.rate * t), s)
+        return _Passage(0.0, 1 + rest.mass, s.a * (s.beta - 0.5) + rest.travel, rest.density)
+    root = math.sqrt(2 * t)
+    near, far = (s.a / 2 - s.v * t) / root, (s.a / 2 + s.v * t) / root
+    scale, bell, direct, mirrored = -(near**2), 1.0, _erfcx(abs(near)), _erfcx(far)
+    if near < 0:
+        scale, bell = 0.0, math.exp(scale)
+        direct, mirrored = 2 - bell * direct, bell * mirrored
+    density = s.a * bell / (t * root * math.sqrt(math.pi))
+    mass, travel, share = direct + mirrored, s.a / 2 * (direct - mirrored), 1 / (2 * s.beta)
+    return _Passage(scale, share * mass, share * travel, share * density)
 
 
 @inline
@@ -117,6 +172,16 @@ def _is_flat(t: float, spread: float, s: _Series) -> bool:
     return spread <= 1e-6 * t and spread * (s.a**2 / (8 * t * t) + s.rate) < 1e-4
 
 
+@inline
+def _between(before: _Passage, after: _Passage, width: float) -> tuple:
+    """The log of the mean density, its derivatives by t and by the width, and the mean of v t."""
+    weight = 1.0 if before.scale == after.scale else math.exp(before.scale - after.scale)
+    mass = max(after.mass - weight * before.mass, 0.0)
+    entering, leaving = after.density / mass, weight * before.density / mass
+    travel = (after.travel - weight * before.travel) / mass
+    return after.scale + math.log(mass / width), entering - leaving, leaving - 1 / width, travel
+
+
 @kernel
 def _fill_density(
     t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray, out: np.ndarray
@@ -124,28 +189,32 @@ def _fill_density(
     t, v, a, spread = np.broadcast_arrays(t, v, a, spread)
     held: tuple = (0.0, 1.0, 0.0)
     s, decay, shrink = _series_of(0.0, 1.0), 1.0, 1.0
-    for k in np.ndindex(out.shape):
-        start, end, width = t[k] - spread[k], t[k], spread[k]
-        if not 0 < end < np.inf:
-            out[k] = end if math.isnan(end) else -np.inf
-            continue
-        # Neighbouring trials often share their parameters, and so the series' coefficients.
-        if held != (v[k], a[k], width):
-            held, s = (v[k], a[k], width), _series_of(v[k], a[k])
-            if width > 0:
-                decay, shrink = math.exp(-s.rate * width), math.exp(-s.gap * width)
-        if _is_flat(end, width, s):
-            out[k] = _log_density_at(end - width / 2, s)
-        elif start >= _EARLY * s.a**2:
-            q = math.exp(-s.gap * start)
-            mass = _sum(s.tail, q) - decay * _sum(s.tail, q * shrink)
-            out[k] = s.log_factor - s.rate * start + math.log(mass / width)
-        else:
-            scale, mass = _cdf(end, s)
-            if start > 0:
-                scale_before, before = _cdf(start, s)
-                mass -= before * math.exp(scale_before - scale)
-            out[k] = scale + math.log(max(mass, 0.0) / width)
+    for i in range(t.shape[0]):
+        for j in range(t.shape[1]):
+            start, end, width = t[i, j] - spread[i, j], t[i, j], spread[i, j]
+            # Neighbouring trials often share their parameters, and so the series' coefficients.
+            if held != (v[i, j], a[i, j], width):
+                held, s = (v[i, j], a[i, j], width), _series_of(v[i, j], a[i, j])
+                if width > 0:
+                    decay, shrink = math.exp(-s.rate * width), math.exp(-s.gap * width)
+            if not 0 < end < np.inf:
+                found, by_t, by_width, travel = end if math.isnan(end) else -np.inf, 0.0, 0.0, 0.0
+            elif _is_flat(end, width, s):
+                found, by_t = _log_density_at(end - width / 2, s)
+                by_width, travel = -by_t / 2, s.v * end
+            elif start >= _EARLY * s.a**2:
+                q, scale = math.exp(-s.gap * start), s.log_factor - s.rate * start
+                before = _late(start, q, scale, 1.0, s)
+                after = _late(end, q * shrink, scale, decay, s)
+                found, by_t, by_width, travel = _between(before, after, width)
+            else:
+                found, by_t, by_width, travel = _between(_cdf(start, s), _cdf(end, s), width)
+            out[0, i, j] = found
+            if len(out) > 1:
+                by_v = math.copysign(1, v[i, j]) * (s.a * (s.beta - 0.5) - travel)
+                # Scaling a by λ, times by λ² and v by 1/λ scales the density by 1/λ².
+                by_a = (v[i, j] * by_v - 2 * (1 + end * by_t + width * by_width)) / s.a
+                out[1, i, j], out[2, i, j], out[3, i, j], out[4, i, j] = by_v, by_a, -by_t, by_width
 
 
 @inline
@@ -157,8 +226,8 @@ def _log_mean_survival(start: float, span: float, s: _Series) -> float:
     mean = 0.0
     if early_share > 0:
         for node, weight in _FINE_RULE:
-            log_scale, done = _cdf(start + early_share * span * (1 + node) / 2, s)
-            mean += early_share * weight / 2 * max(1 - math.exp(log_scale) * done, 0.0)
+            done = _cdf(start + early_share * span * (1 + node) / 2, s)
+            mean += early_share * weight / 2 * max(1 - math.exp(done.scale) * done.mass, 0.0)
     if early_share < 1:
         # Each late term is an exponential, whose mean is known.
         for k in range(len(s.tail)):
@@ -174,8 +243,8 @@ def _fill_survival(
     t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray, out: np.ndarray
 ) -> None:
     t, v, a, spread = np.broadcast_arrays(t, v, a, spread)
-    for k in np.ndindex(out.shape):
-        out[k] = _log_survival_at(t[k], v[k], a[k], spread[k])
+    for k in np.ndindex(t.shape):
+        out[0][k] = _log_survival_at(t[k], v[k], a[k], spread[k])
 
 
 @kernel
@@ -230,7 +299,7 @@ def _with_varying_drift(t: float, v: float, a: float, spread: float, sv: float) 
 
 @kernel
 def _fill_with_sv(
-    t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray, sv: np.ndarray, *out: Any
+    t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray, sv: np.ndarray, out: np.ndarray
 ) -> None:
     t, v, a, spread, sv = np.broadcast_arrays(t, v, a, spread, sv)
     for k in np.ndindex(t.shape):
