@@ -76,6 +76,32 @@ def test_evidence_of_the_full_diffusion_model_equals_nested_sampling():
     )
 
 
+def sample(log_likelihood, dimensions, draws, seed):
+    def gradient(points):
+        values = log_likelihood(points)
+        nudged = [log_likelihood(points + 1e-7 * axis) for axis in np.eye(dimensions)]
+        return values, (np.array(nudged) - values).T / 1e-7
+
+    rng = np.random.default_rng(seed)
+    return sampler.sample_posterior(log_likelihood, gradient, np.copy, dimensions, draws, 8, rng)
+
+
+def test_a_curved_posterior_in_many_dimensions_has_its_exact_evidence_and_mean():
+    """Eight bananas, which no mixture fits. Each is a one-dimensional integral."""
+
+    def log_likelihood(points):
+        return stats.norm.logpdf(points[:, 8:], points[:, :8] ** 2 / 2 + 1, 0.3).sum(axis=1)
+
+    x = np.linspace(-8, 8, 4001)
+    density = stats.norm.pdf(x) * stats.norm.pdf(x**2 / 2 + 1, 0, np.hypot(1, 0.3))
+    found = sample(log_likelihood, 16, 500, seed=1)
+    exact = 8 * np.log(np.trapezoid(density, x))
+    assert abs(found.log_evidence - exact) < 4 * found.log_evidence_se < 0.2
+    squares = found.draws[..., :8] ** 2
+    error = squares.std() / np.sqrt(sampler.diagnose(squares)[0].sum())
+    assert abs(squares.mean() - np.average(x**2, weights=density)) < 4 * error
+
+
 def test_the_sampler_weighs_two_distant_peaks():
     centres = np.array([[-1.5, 0.5, 0.0], [1.0, -1.0, 1.5]])
 
@@ -85,7 +111,7 @@ def test_the_sampler_weighs_two_distant_peaks():
         )
 
     masses = stats.multivariate_normal.pdf(centres, np.zeros(3), 1.01)
-    found = sampler.sample_posterior(log_likelihood, np.copy, 3, 1000, np.random.default_rng(1))
+    found = sample(log_likelihood, 3, 1000, seed=1)
     assert abs(found.log_evidence - np.log(masses.sum())) < 4 * found.log_evidence_se
     share = (found.draws[..., 0] < 0).mean()
     assert abs(share - masses[0] / masses.sum()) < 4 * 0.5 / np.sqrt(found.ess.min())
@@ -172,9 +198,8 @@ def test_counting_time_outs_removes_the_bias_of_a_deadline():
 
 def test_subjects_who_fall_short_are_named(monkeypatch):
     monkeypatch.setattr("ruletask.inference.sampler.LEAST_ESS", 10**6)
-    monkeypatch.setattr(sampler, "_LENGTHS", (1, 1))
     with pytest.warns(ruletask.ConvergenceWarning, match=": a, b, c"):
-        result = fit(GaussianBAT("none"), THREE, seed=1)
+        result = fit(GaussianBAT("none"), THREE, rounds=2, seed=1)
     assert result.unconverged == ["a", "b", "c"] and "a, b, c" in repr(result)
 
 
@@ -297,7 +322,5 @@ def test_a_posterior_in_the_priors_tail_is_reached_from_every_seed():
 
     # Each dimension's evidence is the integral of Φ⁴⁰ dΦ.
     for seed in range(8):
-        found = sampler.sample_posterior(
-            log_likelihood, np.copy, 5, 500, np.random.default_rng(seed)
-        )
+        found = sample(log_likelihood, 5, 500, seed)
         assert abs(found.log_evidence + 5 * np.log(41)) < 4 * found.log_evidence_se

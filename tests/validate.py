@@ -11,7 +11,6 @@ Hierarchical fits take hours in all. `--rounds 3` stops their chains early, conv
 
 import argparse
 import sys
-import warnings
 
 import euler
 import joblib
@@ -22,7 +21,6 @@ from scipy.special import ndtr
 
 from ruletask import (
     DDM,
-    ConvergenceWarning,
     DiffusionBAT,
     GaussianBAT,
     fit,
@@ -69,12 +67,7 @@ def calibrate(model, options):
 
 
 def pooled_fit(trials, options, **arguments):
-    """The cap is set here because a worker has its own copy of the package."""
-    with warnings.catch_warnings():
-        if options.rounds:
-            sys.modules["ruletask.fitting.fit"]._MOST_ROUNDS = options.rounds
-            warnings.simplefilter("ignore", ConvergenceWarning)
-        return fit(DDM(), trials, hierarchical=True, **arguments, **QUIET)
+    return fit(DDM(), trials, hierarchical=True, rounds=options.rounds, **arguments, **QUIET)
 
 
 def pooled_study(number, options):
@@ -160,7 +153,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--cores", type=int, help="by default, all; the numbers do not change")
-    parser.add_argument("--rounds", type=int, help="the most that a hierarchical fit may run")
+    parser.add_argument(
+        "--rounds", type=int, default=8, help="the most that a hierarchical fit may run"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(PARTS)}")

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from ruletask.fitting.plan import MOST_ESTIMATES, Plan, find_levels, link
-from ruletask.models.likelihood import Likelihood, Values
+from ruletask.models.likelihood import NUDGE, Likelihood, Values
 from ruletask.trials.table import Columns, columns, has_deadline, windows
 
 # Each prior's quantiles are tabled at these scores, since SciPy is slow to be asked each time.
@@ -248,6 +248,30 @@ class Subjects:
             raise ValueError(f"{self.scale.model} gave a log density of NaN.")
         return result
 
+    def gradient(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood, and its derivative by each score, from the chain rule."""
+        nudges = NUDGE * np.eye(len(self.present.T) + 1, len(self.present.T), -1)
+        natural = self.scale.natural(scores + nudges[:, None, None], self.present)
+        values, free = self.values(natural[0]), [x for x in self.places if ":" not in x]
+        with np.errstate(invalid="ignore"):  # Where a trial is impossible, the slope is not used.
+            result, by_value = self.likelihood.gradient(values, free)
+        by_estimate = np.zeros(scores.size)
+        starts = np.arange(0, scores.size, self.present.size)[:, None]
+        for name in free:
+            by_cell = {name: by_value[name]}
+            if coefficients := self.scale.coefficients[name]:
+                parameter = self.scale.parameters[name]
+                by_link = by_value[name] * _link_rate(parameter, values[name])
+                estimate = natural[0].take(starts + self.places[name])
+                by_cell[name] = by_link / _link_rate(parameter, estimate)
+                by_cell |= {each: by_link * self.covariates[each] for each in coefficients}
+            for each, slope in by_cell.items():
+                places = np.broadcast_to(starts + self.places[each], slope.shape)
+                by_estimate += np.bincount(places.ravel(), slope.ravel(), scores.size)
+        rates = np.nan_to_num(natural[1:] - natural[0]) / NUDGE
+        slopes = np.nan_to_num(by_estimate, posinf=0, neginf=0).reshape(scores.shape)
+        return result, np.einsum("k...j,...j->...k", rates, slopes)
+
     def padded(self, scores: np.ndarray) -> np.ndarray:
         """One subject's scores (sets, present estimates), with zeros for those not present."""
         padded = np.zeros((len(scores), *self.present.shape))
@@ -257,6 +281,18 @@ class Subjects:
     def alone(self, scores: np.ndarray) -> np.ndarray:
         """One subject's log-likelihood, from the scores of the estimates that are present."""
         return self.log_likelihood(self.padded(scores))[:, 0]
+
+    def gradient_alone(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same, with its derivative by each of those scores."""
+        result, slopes = self.gradient(self.padded(scores))
+        return result[:, 0], slopes[:, self.present]
+
+
+def _link_rate(parameter: Any, value: np.ndarray) -> np.ndarray:
+    """How quickly a value follows the scale on which its covariates add."""
+    if parameter.low < 0:
+        return np.ones_like(value)
+    return value * (1 - value) if parameter.high == 1 else value
 
 
 @lru_cache(maxsize=256)

@@ -27,8 +27,6 @@ from ruletask.trials.table import (
     reversed_keys,
 )
 
-_MOST_ROUNDS = 12  # Each makes a hierarchical fit's chains half as long again.
-
 
 class ConvergenceWarning(UserWarning):
     """Some estimates missed the targets for effective sample size, R-hat or the evidence."""
@@ -44,6 +42,7 @@ def fit(
     window: Window = None,
     hierarchical: bool = False,
     draws: int = 1000,
+    rounds: int = 8,
     seed: Seed = None,
     cores: int | None = None,
     progress: bool = True,
@@ -52,7 +51,7 @@ def fit(
 
     It needs no tuning. It works until every estimate has an effective sample size of 400 and an
     R-hat of at most 1.01, and each log evidence has a standard error under 0.05. If some subject
-    still falls short with chains over 30 times as long, a `ConvergenceWarning` names them.
+    still falls short after the last round, a `ConvergenceWarning` names them.
 
     Parameters
     ----------
@@ -78,6 +77,9 @@ def fit(
         gives no evidence.
     draws
         How many draws to keep from each of four chains.
+    rounds
+        The most rounds of sampling. Each makes the chains up to twice as long. Fewer rounds bound
+        the time, and may leave the fit short of its diagnostics.
     seed
         The same seed gives the same numbers on any number of cores.
     cores
@@ -107,7 +109,7 @@ def fit(
         warnings.warn(suspicion, stacklevel=2)
     # Pooling takes about ten times the work.
     workers = Workers(cores, len(trials) * (10 if hierarchical else 1))
-    options = whole_number("draws", draws, 500), seed, workers
+    options = whole_number("draws", draws, 500), whole_number("rounds", rounds, 1), seed, workers
     with tqdm(desc="Fitting", delay=2, leave=False, disable=not progress) as bar:
         posteriors, people, group = (_together if hierarchical else _apart)(design, *options, bar)
     result = _assemble(design, trials, seed, posteriors, people, group)
@@ -116,36 +118,42 @@ def fit(
     return result
 
 
-def _apart(design: Design, draws: int, seed: int, workers: Workers, bar: tqdm) -> tuple:
+def _apart(
+    design: Design, draws: int, rounds: int, seed: int, workers: Workers, bar: tqdm
+) -> tuple:
     bar.total, bar.unit, posteriors = len(design.present), "subject", []
-    for posterior in workers.run(_fit_subject, [(each, draws, seed) for each in design.each()]):
+    jobs = [(each, draws, rounds, seed) for each in design.each()]
+    for posterior in workers.run(_fit_subject, jobs):
         posteriors.append(posterior)
         bar.update()
     return posteriors, {}, None
 
 
-def _fit_subject(subject: Subjects, draws: int, seed: int) -> sampler.Posterior:
+def _fit_subject(subject: Subjects, draws: int, rounds: int, seed: int) -> sampler.Posterior:
     def report(scores: np.ndarray) -> np.ndarray:
         scale = subject.scale
         return scale.report(scale.natural(subject.padded(scores)[:, 0], subject.present[0]))
 
-    rng = stream(seed, subject.name)
-    return sampler.sample_posterior(subject.alone, report, subject.present.sum(), draws, rng)
+    size, rng = subject.present.sum(), stream(seed, subject.name)
+    functions = subject.alone, subject.gradient_alone, report
+    return sampler.sample_posterior(*functions, size, draws, rounds, rng)
 
 
-def _together(design: Design, draws: int, seed: int, workers: Workers, bar: tqdm) -> tuple:
+def _together(
+    design: Design, draws: int, rounds: int, seed: int, workers: Workers, bar: tqdm
+) -> tuple:
     """Run ever longer chains, until the group and every subject pass the diagnostics."""
     scale, present, bar.unit = design.scale, design.present, "round"
     if len(present) < 2:
         raise ValueError("hierarchical=True needs at least two subjects.")
     shared = [x in design.shared or not present[:, k].any() for x, k in scale.columns.items()]
     population = Population([len(k) for k in scale.columns.values()], shared, present)
-    likelihoods = design.everyone().log_likelihood, [each.alone for each in design.each()]
-    rounds = sample_group(likelihoods, population, draws, stream(seed), workers)
-    for count, (mu, spreads, scores) in enumerate(islice(rounds, _MOST_ROUNDS), start=1):
+    gradient, alone = design.everyone().gradient, [each.alone for each in design.each()]
+    samples = sample_group(gradient, alone, population, draws, stream(seed), workers)
+    for count, (mu, spreads, scores) in enumerate(islice(samples, rounds), start=1):
         bar.update()
         people, group = _describe_group(design, population, mu, spreads)
-        if count == _MOST_ROUNDS or sampler.converged(group["ess"], group["r_hat"]):
+        if count == rounds or sampler.converged(group["ess"], group["r_hat"]):
             jobs = [(scale, scores[:, :, row], own) for row, own in enumerate(present)]
             posteriors = list(workers.run(_describe_subject, jobs))
             if all(sampler.converged(each.ess, each.r_hat) for each in posteriors):

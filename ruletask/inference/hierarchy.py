@@ -5,25 +5,33 @@ level l. The subject's own offset b has the SD τ[p]. The term e, with the SD ω
 a parameter varies within subjects. Each μ is standard normal, and τ and ω are log-normal.
 
 If every likelihood were Gaussian, this would be a linear mixed model, in which μ and the subjects
-are linear in standard normal noise. So each likelihood gets a Gaussian stand-in. Metropolis chains
-move the noise, and accept by the ratio of the true likelihood to the stand-in. The draws are exact
-however poor the stand-ins are; good ones only make the chains quick.
+are linear in standard normal noise. So each likelihood gets a Gaussian stand-in, and Hamiltonian
+Monte Carlo moves that noise, whose true posterior is nearly round. The draws are exact however poor
+the stand-ins are; good ones only allow long steps. Every array has a leading axis of chains.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from scipy.linalg import block_diag, helmert
 
-from ruletask.inference.mixture import Mixture, effective_count, fit_mixture
 from ruletask.inference.parallel import Workers
-from ruletask.inference.sampler import CHAINS, Batched, explore, flattened
+from ruletask.inference.sampler import (
+    ACCEPTANCE,
+    CHAINS,
+    Batched,
+    Gradient,
+    balance,
+    explore,
+    glide,
+)
 
 # The medians of τ and ω, in units of the prior's SD, and the SD of their logarithms.
 SPREAD_MEDIANS, SPREAD_LOG_SD = (0.35, 0.2), 0.5
-_WARM_UPS, _ACCEPTANCE, _FREEDOM, _JUMPS = (30, 60, 120), 0.35, 15, 24
+_WARM_UPS, _TUNING = (12, 18, 36), 15  # iterations
+_SIDE_BY_SIDE = 40_000  # Under this much work, the chains share one job and its overheads.
 
 
 class Population:
@@ -35,263 +43,262 @@ class Population:
     def __init__(self, sizes: list[int], shared: list[bool], present: np.ndarray) -> None:
         # Along a parameter's mean over levels, and its contrasts, the covariance is diagonal.
         self.axes = block_diag(*(helmert(size, full=True).T for size in sizes))
-        self.present, self.owner = present, np.repeat(np.arange(len(sizes)), sizes)
+        self.present, owner = present, np.repeat(np.arange(len(sizes)), sizes)
         tau, omega = SPREAD_MEDIANS
         parts = []
         for p in np.flatnonzero(np.logical_not(shared)):
-            own = self.owner == p
+            own = owner == p
             if present[:, own].sum(axis=1).max() > 1:
                 mean = np.arange(len(own)) == own.argmax()
                 parts += [sizes[p] * tau**2 * mean, omega**2 * own]
             else:
                 parts.append(tau**2 * own)
-        self.parts = np.array(parts)
+        self.parts = np.reshape(parts, (-1, len(owner)))
 
     def variances(self, spreads: np.ndarray) -> np.ndarray:
         """Along each axis. The floor stands for zero, where a parameter is shared."""
         return np.exp(2 * SPREAD_LOG_SD * spreads) @ self.parts + 1e-12
 
-    def draw(self, points: np.ndarray, spreads: np.ndarray, rng: Generator) -> tuple:
-        """Given the subjects' values, draw μ exactly, and move the spreads by Metropolis."""
-        count, along, variances = len(points), points @ self.axes, self.variances(spreads)
-        mu = rng.normal(along.sum(0) / (count + variances), (1 + count / variances) ** -0.5)
-        squares, owner = ((along - mu) ** 2).sum(axis=0), self.owner[self.parts.argmax(axis=1)]
-
-        def log_density(spreads: np.ndarray) -> np.ndarray:  # of each spread's own parameter
-            variances = self.variances(spreads)
-            fit = np.bincount(self.owner, count * np.log(variances) + squares / variances)
-            return -(fit[owner] + np.bincount(owner, spreads**2)[owner]) / 2
-
-        for _ in range(2):
-            offered = rng.normal(spreads, 2.5 / np.sqrt(count))
-            bar = -rng.standard_exponential(len(self.owner))[owner]
-            spreads = np.where(log_density(offered) - log_density(spreads) > bar, offered, spreads)
-        return self.axes @ mu, spreads
+    def distances(self, state: "_State") -> np.ndarray:
+        """Each subject's squared distance from μ along each axis, in SDs."""
+        offsets = (state.points - state.mu[:, None]) @ self.axes
+        return offsets**2 / self.variances(state.spreads)[:, None]
 
 
-class _StandIn(NamedTuple):
-    """The log-likelihood shift · x − x · precision x / 2, of one subject or of each."""
+class _State(NamedTuple):
+    """Where the chains are, and what the subjects' likelihoods are there."""
 
-    precision: np.ndarray
-    shift: np.ndarray
+    mu: np.ndarray
+    spreads: np.ndarray
+    points: np.ndarray
+    log_likelihood: np.ndarray
+    slopes: np.ndarray
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        return np.vecdot(self.shift - np.matvec(self.precision, x) / 2, x)
+
+def _state(gradient: Gradient, mu: np.ndarray, spreads: np.ndarray, points: np.ndarray) -> _State:
+    log_likelihood, slopes = gradient(points)
+    return _State(mu, spreads, points, np.fmax(log_likelihood, -1e9), slopes)
 
 
-class _MixedModel:
-    """The posterior that the stand-ins imply at these spreads, as a map from noise to values."""
+class _Frame:
+    """A map from noise to μ, the spreads and the subjects.
 
-    def __init__(self, population: Population, stand_ins: _StandIn, spreads: np.ndarray) -> None:
-        precision, shift = stand_ins
-        root = population.axes * np.sqrt(population.variances(spreads))
-        identity = np.eye(len(root))
-        # Given μ, a subject is μ + factor (pull − coupling μ + noise).
-        curvature = np.linalg.cholesky(identity + root.T @ precision @ root)
-        self.factor = root @ np.linalg.inv(curvature).mT
-        self.unfactor = curvature.mT @ np.linalg.inv(root)
-        self.pull, self.coupling = np.vecmat(shift, self.factor), self.factor.mT @ precision
-        # With the subjects integrated out, μ is group_factor (group_pull + noise).
+    Each stand-in is the log-likelihood shift · x − x · precision x / 2. The spreads have this
+    `centre` and `width`.
+    """
+
+    def __init__(
+        self, population: Population, stand_ins: tuple, centre: np.ndarray, width: np.ndarray
+    ) -> None:
+        self.population, self.centre, self.width = population, centre, width
+        self.precision, shift = stand_ins
+        self.variances = population.variances(centre)
+        root, identity = population.axes * np.sqrt(self.variances), np.eye(len(self.variances))
+        # Given μ, a subject's offsets in SDs are factor (pull − coupling μ + noise).
+        self.unfactor = np.linalg.cholesky(identity + root.T @ self.precision @ root).mT
+        self.factor = np.linalg.inv(self.unfactor)
+        self.pull = np.vecmat(shift, root @ self.factor)
+        self.coupling = (root @ self.factor).mT @ self.precision
+        # With the subjects integrated out, μ is group_mean + group_factor noise.
         coupling = self.coupling.reshape(-1, len(root))
-        self.group = np.linalg.cholesky(identity + precision.sum(axis=0) - coupling.T @ coupling)
-        self.group_factor = np.linalg.inv(self.group).T
-        self.group_pull = (shift.sum(axis=0) - self.pull.ravel() @ coupling) @ self.group_factor
-        fit = (self.pull**2).sum() + (self.group_pull**2).sum() - (spreads**2).sum()
-        volume = np.log(np.linalg.diagonal(curvature)).sum() + np.log(self.group.diagonal()).sum()
-        self.log_density = fit / 2 - volume  # of the spreads, up to a constant
+        covariance = np.linalg.inv(identity + self.precision.sum(axis=0) - coupling.T @ coupling)
+        self.group_mean = covariance @ (shift.sum(axis=0) - self.pull.ravel() @ coupling)
+        self.group_factor = np.linalg.cholesky(covariance)
+        # An offset stretches with its spread only as far as the subject's trials leave it free.
+        self.freedom = (self.factor**2).sum(axis=2)
 
-    def subjects(self, mu: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return mu + np.matvec(self.factor, self.pull - self.coupling @ mu + noise)
+    def values(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        cuts = np.cumsum([len(self.variances), len(self.centre)])
+        of_mu, of_spreads, of_subjects = np.split(noise, cuts, axis=1)
+        mu = self.group_mean + of_mu @ self.group_factor.T
+        spreads = self.centre + self.width * of_spreads
+        expected = self.pull - np.matvec(self.coupling, mu[:, None])
+        offsets = np.matvec(self.factor, expected + of_subjects.reshape(expected.shape))
+        return mu, spreads, mu[:, None] + (offsets * self._sds(spreads)) @ self.population.axes.T
 
-    def noise_of(self, mu: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return np.matvec(self.unfactor, points - mu) - self.pull + self.coupling @ mu
+    def noise(self, state: _State) -> np.ndarray:
+        mu, spreads, points = state[:3]
+        offsets = (points - mu[:, None]) @ self.population.axes / self._sds(spreads)
+        expected = self.pull - np.matvec(self.coupling, mu[:, None])
+        of_subjects = (np.matvec(self.unfactor, offsets) - expected).reshape(len(mu), -1)
+        of_mu = np.linalg.solve(self.group_factor, (mu - self.group_mean).T).T
+        return np.hstack([of_mu, (spreads - self.centre) / self.width, of_subjects])
+
+    def log_density(self, state: _State) -> np.ndarray:
+        """The log posterior density of the noise, up to a constant."""
+        variances = self.population.variances(state.spreads)[:, None]
+        volume = np.log(self._sds(state.spreads) ** 2 / variances)
+        subjects = (volume - self.population.distances(state)).sum(axis=2) / 2
+        group = np.vecdot(state.mu, state.mu) + np.vecdot(state.spreads, state.spreads)
+        return (subjects + state.log_likelihood).sum(axis=1) - group / 2
+
+    def slopes(self, state: _State) -> list[np.ndarray]:
+        """The derivatives of that density, by the noise of μ, the spreads and the subjects."""
+        population, (mu, spreads, points, _, by_point) = self.population, state
+        variances = population.variances(spreads)
+        offsets = (points - mu[:, None]) @ population.axes
+        standard = offsets / variances[:, None]
+        by_offset = by_point @ population.axes - standard
+        by_log_sd = self.freedom * (by_offset * offsets + 1) + standard * offsets - 1
+        by_part = (by_log_sd.sum(axis=1) / variances) @ population.parts.T
+        by_spread = SPREAD_LOG_SD * np.exp(2 * SPREAD_LOG_SD * spreads) * by_part - spreads
+        by_subject = np.vecmat(by_offset * self._sds(spreads), self.factor)
+        by_mu = (by_point - np.vecmat(by_subject, self.coupling)).sum(axis=1) - mu
+        return [by_mu @ self.group_factor, by_spread * self.width, by_subject.reshape(len(mu), -1)]
+
+    def _sds(self, spreads: np.ndarray) -> np.ndarray:
+        ratios = self.population.variances(spreads) / self.variances
+        return np.sqrt(self.variances * ratios[:, None] ** self.freedom)
+
+
+def _glide(gradient: Gradient, frame: _Frame, start: _State, step: float, rng: Generator) -> tuple:
+    """One Hamiltonian move of everything, and its mean chance of being accepted."""
+
+    def weigh(state: _State) -> tuple:
+        return frame.log_density(state), np.hstack(frame.slopes(state)), state
+
+    def evaluate(noise: np.ndarray) -> tuple:
+        return weigh(_state(gradient, *frame.values(noise)))
+
+    end, chance = glide(evaluate, frame.noise(start), weigh(start), step, rng)
+    taken = rng.random(len(chance)) < chance
+    return _State(*map(_chooser(taken), end, start)), chance.mean()
+
+
+def _jump(
+    gradient: Gradient, population: Population, start: _State, jumps: np.ndarray, rng: Generator
+) -> _State:
+    """Offer each subject a leap, forwards or back, that may reach another peak."""
+    shape = start.log_likelihood.shape
+    leap = rng.choice([-1, 1], (*shape, 1)) * jumps[rng.integers(len(jumps))]
+    end = _state(gradient, start.mu, start.spreads, start.points + leap)
+    farther = (population.distances(end) - population.distances(start)).sum(axis=2)
+    gain = end.log_likelihood - start.log_likelihood - farther / 2
+    taken = gain > -rng.standard_exponential(shape)
+    return _State(*start[:2], *map(_chooser(taken), end[2:], start[2:]))
+
+
+def _chooser(taken: np.ndarray) -> Callable:
+    """Picks the new values where a move was taken, whatever axes follow those of `taken`."""
+    return lambda new, old: np.where(taken.T, new.T, old.T).T
 
 
 class _Guide(NamedTuple):
     """What earlier draws have taught. It decides only how quickly the chains mix."""
 
-    stand_ins: _StandIn
-    proposals: tuple[Mixture, ...]  # for each subject
-    jump_chances: np.ndarray
-    centre: np.ndarray  # the mean and SD of the spreads
-    width: np.ndarray
-    slowness: np.ndarray  # of each spread, and then of each μ
+    frame: _Frame
+    jumps: np.ndarray  # (kinds, subjects, estimates)
+    step: float
 
 
-class _Chain:
-    """Each step moves the group alone, then each subject alone, then all of them together."""
+def _run(
+    gradient: Gradient, guide: _Guide, state: _State, gaps: np.ndarray, tune: bool, rng: Generator
+) -> tuple[float, _State]:
+    """The step size, and a state after each gap of so many iterations, on a second axis."""
+    (frame, jumps, step), kept = guide, []
+    for count, gap in enumerate(gaps):
+        for _ in range(gap):
+            if len(jumps):
+                state = _jump(gradient, frame.population, state, jumps, rng)
+            state, chance = _glide(gradient, frame, state, step, rng)
+            if tune:
+                step = min(step * np.exp((chance - ACCEPTANCE) * 4 / (count + 5)), 2)
+        kept.append(state)
+    return step, _State(*(np.stack(part, axis=1) for part in zip(*kept, strict=True)))
 
-    def __init__(self, likelihoods: tuple, population: Population, start: np.ndarray) -> None:
-        self.everyone, self.subjects = likelihoods
-        self.population, self.points = population, start
-        self.spreads = np.zeros(len(population.parts))
-        self.log_angles, self.log_share = np.zeros(len(start)), -1.0
 
-    def run(self, guide: _Guide, steps: int, draws: int, rng: Generator) -> tuple:
-        """Take so many steps, and keep evenly spaced draws of μ, the spreads and the subjects."""
-        self.guide, self.stand_ins, self.rng = guide, guide.stand_ins, rng
-        self.misfit, kept, tuning = self._misfit(self.points), [], 10 / (steps + 30)
-        for gap in np.diff(np.linspace(0, steps, draws + 1).astype(int)):
-            for _ in range(gap):
-                self.mu, self.spreads = self.population.draw(self.points, self.spreads, rng)
-                for s in np.flatnonzero(rng.random(len(self.points)) < guide.jump_chances):
-                    self._jump(int(s), guide.proposals[s])
-                mixed = _MixedModel(self.population, self.stand_ins, self.spreads)
-                self.noise = mixed.noise_of(self.mu, self.points)
-                taken = self._move_subjects(mixed)
-                self.log_angles = np.minimum(self.log_angles + tuning * (taken - _ACCEPTANCE), 1)
-                self.log_share += tuning * (self._move_together(mixed) - _ACCEPTANCE)
-            kept.append((self.mu, self.spreads, self.points))
-        return self, [np.array(part) for part in zip(*kept, strict=True)]
+def _learn(guide: _Guide, drawn: _State) -> _Guide:
+    """New stand-ins and jumps, from the last two thirds of some draws."""
+    frame, population = guide.frame, guide.frame.population
+    count = drawn.mu.shape[1]
+    drawn = _State(*(np.concatenate(x[:, count // 3 :: 1 + count // 200]) for x in drawn))
+    centre = drawn.spreads.mean(axis=0)
+    steepness = frame.slopes(drawn)[1].std(axis=0) / frame.width
+    width = np.sqrt((drawn.spreads.std(axis=0) + 0.1 * frame.width) / (steepness + 0.1))
+    prior = (population.axes / (population.variances(centre) + 1e-3)) @ population.axes.T
 
-    def _misfit(self, points: np.ndarray) -> np.ndarray:
-        """The log of each true likelihood over its stand-in."""
-        return np.maximum(self.everyone(points[None])[0], -1e9) - self.stand_ins(points)
+    def scatter(x: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """With five draws' worth of what was thought before."""
+        deviations = (x - x.mean(axis=0)).swapaxes(0, 1)
+        return (deviations.mT @ deviations + 5 * before) / (len(x) + 5)
 
-    def _turn(self, noise: np.ndarray, log_angle: np.ndarray | float, size: Any) -> np.ndarray:
-        """Rotate noise towards fresh noise, which leaves a normal distribution as it is."""
-        angle = np.minimum(self.rng.lognormal(log_angle, 0.6), np.pi / 2)
-        return np.cos(angle) * noise + np.sin(angle) * self.rng.normal(0, size, noise.shape)
+    before = frame.precision + prior
+    of_points = scatter(drawn.points, np.linalg.inv(before))
+    oddness, axes = balance(of_points, scatter(drawn.slopes - drawn.points @ prior, before))
+    precision = _positive((axes * np.sqrt(oddness)[:, None]) @ axes.mT - prior)
+    shift = np.matvec(precision, drawn.points.mean(axis=0)) + drawn.slopes.mean(axis=0)
 
-    def _jump(self, s: int, proposal: Mixture) -> None:
-        """Choose between a subject's point and many fresh ones, which may lie on another peak."""
-        own, points = self.population.present[s], np.tile(self.points[s], (_JUMPS, 1))
-        points[1:, own] = proposal.draw(_JUMPS - 1, self.rng)
-        offsets = (points - self.mu) @ self.population.axes
-        log_prior = -(offsets**2 / self.population.variances(self.spreads)).sum(axis=1) / 2
-        values = np.maximum(self.subjects[s](points[:, own]), -1e9)
-        log_weights = values + log_prior - proposal.log_density(points[:, own])
-        chosen = np.argmax(log_weights + self.rng.gumbel(size=_JUMPS))
-        self.points = self.points.copy()
-        self.points[s] = points[chosen]
-        self.misfit[s] = values[chosen] - self.stand_ins(self.points)[s]
+    # Along an axis that is far from Gaussian there may be two peaks, one on each side.
+    jumps, offsets = [], drawn.points - drawn.mu[:, None]
+    offsets -= offsets.mean(axis=0)
+    for k in np.flatnonzero(oddness.max(axis=0) > 16)[-2:]:
+        above = np.vecdot(offsets, axes[..., k])[..., None] > 0
+        share = np.clip(above.mean(axis=0), 0.01, 0.99)
+        jumps.append((above * offsets).mean(axis=0) / (share * (1 - share)))
+    frame = _Frame(population, (precision, shift), centre, width)
+    return _Guide(frame, np.array(jumps), guide.step)
 
-    def _move_subjects(self, mixed: _MixedModel) -> np.ndarray:
-        # Drawing the noise's size makes it Student's t, so that no subject sticks in a tail.
-        freedom, before = _FREEDOM + self.noise.shape[1], (self.noise**2).sum(axis=1)
-        size = np.sqrt((_FREEDOM + before) / self.rng.chisquare(freedom, len(before)))
-        noise = self._turn(self.noise, self.log_angles[:, None], size[:, None])
-        points, after = mixed.subjects(self.mu, noise), (noise**2).sum(axis=1)
-        misfit = self._misfit(points)
-        tails = freedom * np.log((_FREEDOM + after) / (_FREEDOM + before)) - (after - before)
-        taken = misfit - self.misfit + tails / 2 > -self.rng.standard_exponential(len(misfit))
-        self.noise = np.where(taken[:, None], noise, self.noise)
-        self.points = np.where(taken[:, None], points, self.points)
-        self.misfit = np.where(taken, misfit, self.misfit)
-        return taken
 
-    def _move_together(self, mixed: _MixedModel) -> bool:
-        """Move a share of the group's values, and let the subjects follow with the same noise."""
-        count = len(self.spreads)
-        before = np.append(
-            (self.spreads - self.guide.centre) / self.guide.width, self.mu @ mixed.group
-        )
-        before[count:] -= mixed.group_pull
-        chosen = self.rng.random(len(before)) < np.exp(self.log_share) * self.guide.slowness
-        after = np.where(chosen, self._turn(before, 0.2, 1), before)
-        spreads = self.guide.centre + self.guide.width * after[:count]
-        moved = _MixedModel(self.population, self.stand_ins, spreads)
-        mu = moved.group_factor @ (moved.group_pull + after[count:])
-        points = moved.subjects(mu, self.noise)
-        misfit = self._misfit(points)
-        gain = moved.log_density - mixed.log_density + (after**2 - before**2)[:count].sum() / 2
-        if taken := gain + (misfit - self.misfit).sum() > -self.rng.standard_exponential():
-            self.mu, self.spreads, self.points, self.misfit = mu, spreads, points, misfit
-        return taken
+def _positive(matrices: np.ndarray) -> np.ndarray:
+    """Symmetric matrices, with any negative eigenvalues set to zero."""
+    sizes, axes = np.linalg.eigh(matrices)
+    return (axes * np.maximum(sizes, 0)[..., None, :]) @ axes.mT
+
+
+def _first_frame(
+    alone: Sequence[Batched], population: Population, rng: Generator, workers: Workers
+) -> _Frame:
+    """Stand-ins with the mean and covariance of each subject's posterior, when fitted alone."""
+    count, size = population.present.shape
+    own = [np.flatnonzero(present) for present in population.present]
+    jobs = [(each, len(k), *rng.spawn(1)) for each, k in zip(alone, own, strict=True)]
+    precision, shift = np.zeros((count, size, size)), np.zeros((count, size))
+    for s, points in enumerate(workers.run(explore, jobs)):
+        k, prior = own[s], np.eye(len(own[s]))
+        found = _positive(np.linalg.inv(np.atleast_2d(np.cov(points.T))) - prior)
+        precision[s][np.ix_(k, k)], shift[s, k] = found, (found + prior) @ points.mean(axis=0)
+    centre = np.zeros(len(population.parts))
+    return _Frame(population, (precision, shift), centre, centre + min(1, 2 / np.sqrt(count)))
 
 
 def sample_group(
-    likelihoods: tuple, population: Population, draws: int, rng: Generator, workers: Workers
-) -> Iterator[list[np.ndarray]]:
+    gradient: Gradient,
+    alone: Sequence[Batched],
+    population: Population,
+    draws: int,
+    rng: Generator,
+    workers: Workers,
+) -> Iterator[tuple[np.ndarray, ...]]:
     """Yield (chain, draw, ...) draws of μ, the spreads and the subjects, from ever longer chains.
 
-    `likelihoods` holds a function of all subjects' points at once, and a list with one for each
-    subject, of the estimates that are present for that subject.
+    `alone` has each subject's log-likelihood, of the estimates that are present for that subject.
     """
-    count, size = population.present.shape
-    own = [np.flatnonzero(present) for present in population.present]
+    guide = _Guide(_first_frame(alone, population, rng, workers), np.empty(0), 0.3)
+    noise = rng.standard_normal((CHAINS, sum(population.parts.shape)))
+    noise = np.hstack([noise, np.zeros((CHAINS, population.present.size))])
+    state = _state(gradient, *guide.frame.values(noise))
+    teams = np.split(np.arange(CHAINS), 1 if workers.trials < _SIDE_BY_SIDE else CHAINS)
 
-    def approximate(
-        proposals: tuple, centre: np.ndarray, covariance: np.ndarray, effort: int
-    ) -> tuple:
-        jobs = [
-            (likelihood, proposal, centre[k], covariance[np.ix_(k, k)], effort, *rng.spawn(1))
-            for likelihood, proposal, k in zip(likelihoods[1], proposals, own, strict=True)
-        ]
-        proposals, fitted = zip(*workers.run(_fit_stand_in, jobs), strict=True)
-        stand_ins = _StandIn(np.zeros((count, size, size)), np.zeros((count, size)))
-        for s, k in enumerate(own):
-            stand_ins.precision[s][np.ix_(k, k)], stand_ins.shift[s, k] = fitted[s]
-        return stand_ins, proposals
+    def run(iterations: int, draws: int, *, tune: bool) -> _State:
+        nonlocal guide, state
+        gaps = np.diff(np.linspace(0, iterations, draws + 1).astype(int))
+        starts = [_State(*(x[team] for x in state)) for team in teams]
+        jobs = [(gradient, guide, start, gaps, tune, *rng.spawn(1)) for start in starts]
+        steps, parts = zip(*workers.run(_run, jobs), strict=True)
+        drawn = _State(*map(np.concatenate, zip(*parts, strict=True)))
+        guide, state = guide._replace(step=np.median(steps)), _State(*(x[:, -1] for x in drawn))
+        return drawn
 
-    def run(guide: _Guide, steps: int, draws: int) -> list[np.ndarray]:
-        jobs = [(chain, guide, steps, draws, *rng.spawn(1)) for chain in chains]
-        chains[:], drawn = zip(*workers.run(_Chain.run, jobs), strict=True)
-        return [np.stack(part) for part in zip(*drawn, strict=True)]
-
-    def learn(guide: _Guide, drawn: list[np.ndarray], effort: int) -> _Guide:
-        mu, spreads = (np.concatenate(part) for part in drawn[:2])
-        variances = population.variances(spreads).mean(axis=0)
-        covariance = (population.axes * variances) @ population.axes.T + np.cov(mu.T)
-        # Jumps go to the slowest subjects, and to none while all of them mix well.
-        slow = (_slowness(drawn[2]) * population.present).max(axis=1) ** 2
-        chances = (guide.jump_chances + slow / max(slow.mean(), 0.01) / min(count, 30)) / 2
-        slowness = np.append(_slowness(drawn[1]), _slowness(drawn[0]))
-        slowness = (guide.slowness + slowness / slowness.mean()) / 2
-        stand_ins, proposals = approximate(guide.proposals, mu.mean(axis=0), covariance, effort)
-        width = 1.1 * spreads.std(axis=0) + 0.01
-        return _Guide(stand_ins, proposals, chances, spreads.mean(axis=0), width, slowness)
-
-    stand_ins, proposals = approximate((None,) * count, np.zeros(size), np.eye(size), 0)
-    ones = np.ones(len(population.parts))
-    guide = _Guide(stand_ins, proposals, np.zeros(count), 0 * ones, ones, np.ones(len(ones) + size))
-    mixed = _MixedModel(population, stand_ins, ones)
-    starts = (mixed.group_pull + rng.standard_normal((CHAINS, size))) @ mixed.group_factor.T
-    chains = [_Chain(likelihoods, population, mixed.subjects(mu, np.zeros(size))) for mu in starts]
-    for steps in _WARM_UPS:
-        guide = learn(guide, [x[:, steps // 3 :] for x in run(guide, steps, steps)], steps)
-    steps, kept = draws, run(guide, draws, draws)
+    for iterations in _WARM_UPS:
+        drawn = run(iterations, iterations, tune=True)
+        guide = _learn(guide, drawn)
+    run(_TUNING, _TUNING, tune=True)
+    iterations, kept = draws, run(draws, draws, tune=False)
     while True:
-        yield kept
+        yield kept[:3]
         # The chains grow by half, their first tenth is dropped, and the rest is thinned.
-        guide = learn(guide, kept, steps // 2)
-        fresh, steps = run(guide, steps // 2, draws // 3), steps + steps // 2
+        guide = _learn(guide, kept)
+        run(_TUNING, _TUNING, tune=True)
+        fresh, iterations = run(iterations // 2, draws // 3, tune=False), iterations * 3 // 2
         old = np.linspace(draws // 10, draws - 1, draws - draws // 3).astype(int)
-        kept = [np.hstack([a[:, old], b]) for a, b in zip(kept, fresh, strict=True)]
-
-
-def _slowness(draws: np.ndarray) -> np.ndarray:
-    """The share of each quantity's variance that lies between long stretches of the chains."""
-    stretches = np.array([part.mean(axis=1) for part in np.array_split(draws, 4, axis=1)])
-    return stretches.var(axis=(0, 1)) / (draws.var(axis=(0, 1)) + 1e-12)
-
-
-def _fit_stand_in(
-    log_likelihood: Batched,
-    proposal: Mixture | None,
-    centre: np.ndarray,
-    covariance: np.ndarray,
-    effort: int,
-    rng: Generator,
-) -> tuple:
-    """A proposal for a subject's posterior under a normal prior of this centre and covariance, and
-    the stand-in that gives that posterior's mean and covariance."""
-    prior = np.linalg.inv(covariance)
-    if proposal is None:
-        points = explore(log_likelihood, len(centre), rng)
-        weights = np.ones(len(points))
-    else:
-        for _ in range(2):
-            points = proposal.draw(10 * len(centre) ** 2 + effort, rng)
-            log_prior = -np.vecdot((points - centre) @ prior, points - centre) / 2
-            log_weights = log_likelihood(points) + log_prior - proposal.log_density(points)
-            weights = flattened(log_weights, 0.1)
-            if effective_count(weights) > 0.2 * len(weights):
-                break
-            proposal = fit_mixture(points, weights, rng, 4)
-    mean = np.average(points, axis=0, weights=weights)
-    found = np.linalg.inv(np.atleast_2d(np.cov(points.T, aweights=weights, ddof=0)))
-    sizes, axes = np.linalg.eigh(found - prior)
-    precision = (axes * np.maximum(sizes, 0)) @ axes.T
-    shift = (precision + prior) @ mean - prior @ centre
-    return fit_mixture(points, weights, rng, 4), _StandIn(precision, shift)
+        kept = _State(*(np.hstack([a[:, old], b]) for a, b in zip(kept, fresh, strict=True)))

@@ -2,8 +2,9 @@
 
 Tempered sequential Monte Carlo carries a few hundred particles to the posterior, however many peaks
 it has, and importance sampling refines a mixture fitted to them. Each particle then runs a
-Metropolis chain, with proposals from that mixture. Bridge sampling between the proposals and the
-draws gives the evidence.
+Metropolis chain, with proposals from that mixture. Where no mixture fits, fewer particles run
+longer, and make Hamiltonian moves too. Bridge sampling between the proposals and the draws gives
+the evidence.
 """
 
 from collections.abc import Callable
@@ -18,9 +19,13 @@ from ruletask.inference.mixture import Mixture, effective_count, fit_mixture
 
 # Takes points of shape (count, dimensions).
 Batched = Callable[[np.ndarray], np.ndarray]
+# The same, but gives the log-likelihood's slopes too.
+Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 CHAINS, LEAST_ESS, MOST_R_HAT, MOST_EVIDENCE_SE = 4, 400, 1.01, 0.05
-_LENGTHS = (1, 2, 4, 8, 16, 32, 32)  # of the chains in each attempt
+_LONGEST = 16  # Chains double in each round, but grow by at most so many times their kept draws.
+ACCEPTANCE, _MOST_STEPS, _MOST_FORCE = 0.75, 16, 30  # of a Hamiltonian move
+_GLIDERS = 64
 _IMPOSSIBLE = -1e15  # stands for a log-likelihood of −∞, which arithmetic would turn into NaN
 
 
@@ -53,6 +58,42 @@ def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def converged(ess: np.ndarray, r_hat: np.ndarray) -> bool:
     """Do all quantities meet both targets?"""
     return not np.any((ess < LEAST_ESS) | (r_hat > MOST_R_HAT))
+
+
+def glide(
+    evaluate: Callable, noise: np.ndarray, start: tuple, step: float, rng: Generator
+) -> tuple:
+    """A Hamiltonian move for each row of roughly standard normal noise: (its end, its chance).
+
+    `evaluate` takes noise, and gives its log density, that density's slopes, and what to return if
+    the move ends there. Standard normal noise would circle with its momentum, which is followed
+    exactly, so only the rest of the force needs steps. Capping it keeps a wild path finite.
+    """
+    length = rng.uniform(1.2, 2.2)
+    steps = int(np.ceil(length / (step * rng.uniform(0.6, 1.2))))
+    angle, momentum = length / steps, rng.standard_normal(noise.shape)
+    log_density, slopes, end = start
+    energy = np.vecdot(momentum, momentum) / 2 - log_density
+    for _ in range(min(steps, _MOST_STEPS)):
+        momentum += angle / 2 * np.clip(slopes + noise, -_MOST_FORCE, _MOST_FORCE)
+        noise, momentum = (
+            np.cos(angle) * noise + np.sin(angle) * momentum,
+            np.cos(angle) * momentum - np.sin(angle) * noise,
+        )
+        log_density, slopes, end = evaluate(noise)
+        momentum += angle / 2 * np.clip(slopes + noise, -_MOST_FORCE, _MOST_FORCE)
+    return end, np.exp(np.minimum(energy - np.vecdot(momentum, momentum) / 2 + log_density, 0))
+
+
+def balance(of_points: np.ndarray, of_slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the covariances of points and of their slopes: (oddness, axes).
+
+    Projected on the axes, the points are uncorrelated with variance 1, and their slopes have the
+    variance `oddness`. That is 1 for a Gaussian. Its square root is a good precision to move by.
+    """
+    root = np.linalg.cholesky(of_points)
+    oddness, axes = np.linalg.eigh(root.mT @ of_slopes @ root)
+    return oddness, np.linalg.inv(root).mT @ axes
 
 
 class _Particles:
@@ -92,21 +133,23 @@ class _Particles:
                 break
         return mixture
 
-    def reweigh(self, mixture: Mixture, effort: int) -> Mixture:
+    def reweigh(self, mixture: Mixture) -> tuple[Mixture, bool]:
         """Refit the mixture to its own importance samples, and start again from those.
 
-        Particles lag behind a moving target, and a mixture fitted to them cannot tell. Weights can.
+        Particles lag behind a moving target, and a mixture fitted to them cannot tell. Weights can,
+        so this also says whether the mixture is anything like the posterior.
         """
         for _ in range(4):
-            points = mixture.draw(effort * (800 + 12 * self.points.shape[1] ** 2), self.rng)
+            points = mixture.draw(800 + 12 * self.points.shape[1] ** 2, self.rng)
             values = np.maximum(self.log_likelihood(points), _IMPOSSIBLE)
             log_weights = values + _log_prior(points) - mixture.log_density(points)
-            weights = flattened(log_weights, 0.1 / effort)
-            mixture = fit_mixture(points, weights, self.rng, min(2 + effort, 6))
+            power = _largest_power(log_weights, 1.0, 0.1)
+            weights = _relative(power * log_weights)
+            mixture = fit_mixture(points, weights, self.rng, 3)
             if effective_count(weights) > 0.3 * len(weights):
                 break
         self.resample(points, values, weights)
-        return mixture
+        return mixture, power > 0.9
 
     def resample(self, points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
         """Become copies of these points, each in proportion to its weight."""
@@ -114,16 +157,14 @@ class _Particles:
         chosen = np.searchsorted(np.cumsum(weights) / weights.sum(), places)
         self.points, self.values = points[chosen], values[chosen]
 
-    def run(self, mixture: Mixture, steps: int) -> tuple[list, list, list]:
-        """The points after each step, their log weights, and those of the jumps' proposals."""
-        history, held, proposed, jump = [], [], [], True
-        for _ in range(steps):
-            travelled, offered, weights = self.move(mixture, 1, jump=jump)
-            history.append(self.points)
-            held.append(weights)
-            proposed += [offered] if jump else []
+    def run(self, mixture: Mixture, count: int) -> list[tuple]:
+        """For each step: the new points, their log weights, and those of a jump's proposals."""
+        steps, jump = [], True
+        for _ in range(count):
+            travelled, offered, held = self.move(mixture, 1, jump=jump)
+            steps.append((self.points, held, offered if jump else []))
             jump = not jump or travelled > 0.35
-        return history, held, proposed
+        return steps
 
     def move(self, mixture: Mixture, power: float, *, jump: bool) -> tuple:
         """One Metropolis step. Jumps cross between peaks; turns work where the mixture fits badly.
@@ -144,6 +185,56 @@ class _Particles:
         return np.mean(taken * (1 - np.cos(angle[:, 0]))), offered, np.where(taken, offered, held)
 
 
+class _Gliders(_Particles):
+    """A few of the particles, which make a Hamiltonian move before each jump."""
+
+    def __init__(self, particles: _Particles, gradient: Gradient) -> None:
+        self.log_likelihood, self.rng = particles.log_likelihood, particles.rng
+        self.gradient, self.count, self.step = gradient, _GLIDERS, 0.3
+        self.resample(particles.points, particles.values, np.ones(particles.count))
+
+    def warm_up(self) -> Mixture:
+        """Learn the posterior's shape and a step size, and return a mixture like the posterior."""
+        seen = [(self.points, self.gradient(self.points)[1])]
+        for moves in 2, 3, 5, 10, 10:
+            points, slopes = map(np.concatenate, zip(*seen[len(seen) // 2 :], strict=True))
+            floor = 1e-12 * np.eye(points.shape[1])
+            oddness, axes = balance(np.cov(points.T) + floor, np.cov((slopes - points).T) + floor)
+            self.centre, self.whiten = points.mean(axis=0), axes * np.maximum(oddness, 1) ** 0.25
+            for _ in range(moves):
+                chance, slopes = self.glide()
+                self.step = min(self.step * np.exp(chance - ACCEPTANCE), 2)
+                seen.append((self.points, slopes))
+        points = np.concatenate([points for points, _ in seen[-20:-2]])
+        return fit_mixture(points, np.ones(len(points)), self.rng, 3)
+
+    def glide(self) -> tuple[float, np.ndarray]:
+        """The mean chance that the move was accepted, and the slopes where the particles are."""
+        factor = np.linalg.inv(self.whiten)
+
+        def evaluate(noise: np.ndarray) -> tuple:
+            points = self.centre + noise @ factor
+            values, slopes = self.gradient(points)
+            values = np.fmax(values, _IMPOSSIBLE)
+            return (
+                values + _log_prior(points),
+                (slopes - points) @ factor.T,
+                (points, values, slopes),
+            )
+
+        noise = (self.points - self.centre) @ self.whiten
+        start = evaluate(noise)
+        (points, values, slopes), chance = glide(evaluate, noise, start, self.step, self.rng)
+        taken = self.rng.random(self.count) < chance
+        self.points = np.where(taken[:, None], points, self.points)
+        self.values = np.where(taken, values, self.values)
+        return chance.mean(), np.where(taken[:, None], slopes, start[2][2])
+
+    def move(self, mixture: Mixture, power: float, *, jump: bool) -> tuple:
+        self.glide()
+        return 1.0, *super().move(mixture, power, jump=True)[1:]
+
+
 def explore(log_likelihood: Batched, dimensions: int, rng: Generator) -> np.ndarray:
     """A few hundred points that are spread like the posterior."""
     particles = _Particles(log_likelihood, dimensions, rng)
@@ -152,38 +243,42 @@ def explore(log_likelihood: Batched, dimensions: int, rng: Generator) -> np.ndar
 
 
 def sample_posterior(
-    log_likelihood: Batched, report: Batched, dimensions: int, draws: int, rng: Generator
+    log_likelihood: Batched,
+    gradient: Gradient,
+    report: Batched,
+    dimensions: int,
+    draws: int,
+    rounds: int,
+    rng: Generator,
 ) -> Posterior:
     """Sample until the quantities that `report` makes of the points pass the diagnostics."""
     particles = _Particles(log_likelihood, dimensions, rng)
-    mixture = particles.reweigh(particles.temper(), 1)
-    # A reported chain is a quarter of the particles' own chains, laid end to end.
-    kept, last = -(-CHAINS * draws // particles.count), np.nan
-    for length in _LENGTHS[min(dimensions // 6, 3) :]:
-        history, held, proposed = particles.run(mixture, length * (kept + 2))
+    mixture, fits = particles.reweigh(particles.temper())
+    length = 2 ** min(dimensions // 6, 3)
+    steps: list[tuple] = []
+    for _ in range(rounds):
+        if not fits and not isinstance(particles, _Gliders):
+            particles, length, steps = _Gliders(particles, gradient), 1, []
+            mixture = particles.warm_up()
+        # A reported chain is a quarter of the particles' own chains, laid end to end.
+        kept = -(-CHAINS * draws // particles.count)
+        steps += particles.run(mixture, length * kept + 2 - len(steps))
+        history, held, proposed = zip(*steps, strict=True)
         points, log_weights = (_end_to_end(x[::-length][:kept], draws) for x in (history, held))
         reported = report(points.reshape(-1, dimensions)).reshape(CHAINS, draws, -1)
         log_evidence, error = _bridge(np.concatenate(proposed), log_weights)
-        # An evidence that moved since the last attempt may move again.
-        error, last = np.fmax(error, abs(log_evidence - last) / 4), log_evidence
         posterior = Posterior(reported, *diagnose(reported), log_evidence, error)
-        if converged(posterior.ess, posterior.r_hat) and error <= MOST_EVIDENCE_SE:
+        fits = error <= MOST_EVIDENCE_SE
+        if fits and converged(posterior.ess, posterior.r_hat):
             break
         # The latest points are left out, so that the next chains do not start on fitted ones.
-        earlier = np.concatenate(history[: -len(history) // 5 : 1 + len(history) // 25])
+        earlier = np.concatenate(history[: -len(history) // 5 : length])
         mixture = fit_mixture(earlier, np.ones(len(earlier)), rng, min(2 + length, 6))
-        if error > MOST_EVIDENCE_SE:
-            mixture = particles.reweigh(mixture, 1 + length)
+        length += min(length, _LONGEST)
     return posterior
 
 
-def flattened(log_weights: np.ndarray, share: float) -> np.ndarray:
-    """The weights, raised to a power that leaves them worth at least this share of their number."""
-    log_weights = np.maximum(log_weights, _IMPOSSIBLE)
-    return _relative(_largest_power(log_weights, 1.0, share) * log_weights)
-
-
-def _end_to_end(steps: list[np.ndarray], draws: int) -> np.ndarray:
+def _end_to_end(steps: tuple[np.ndarray, ...], draws: int) -> np.ndarray:
     by_particle = np.stack(steps, axis=1)
     return by_particle.reshape(CHAINS, -1, *by_particle.shape[2:])[:, :draws]
 

@@ -46,6 +46,16 @@ TRANSITIONS = np.dtype(
         ("persistence", float),
     ]
 )
+# What the forward pass knows of one trial, by the state that it was in.
+WEIGHTS = np.dtype(
+    [
+        ("alpha", float, 2),  # the forward weights
+        ("to_low", float, 2),  # ψ(i, j)
+        ("to_high", float, 2),
+        ("decided", float, 2),  # the weight of a decision with this RT
+        ("guessed", float),
+    ]
+)
 
 
 @inline
@@ -72,26 +82,21 @@ def _moves(outcome: int, decided: float, guessed: float, slip: float, cell: Any)
 
 
 @inline
-def _weights(outcome: int, log_densities: tuple, slips: tuple, cell: Any) -> tuple:
-    """A trial's weights from each state to each: (log scale, from low, from high)."""
+def _sources(outcome: int, log_low: float, log_high: float, cell: Any) -> tuple:
+    """What could give this RT: (log scale, a decision when low, one when high, a guess)."""
     decided, guessed, doze = 1 - cell.lapse, cell.lapse, cell.doze
     if outcome == TIMED_OUT:
         guessed *= doze
     elif outcome != MISS:
         decided, guessed = decided * (1 - doze), guessed * (1 - doze) * cell.guess_density
-    log_low, log_high = log_densities
     if guessed > 0:
-        scale, low, high = 0.0, _exp(log_low), _exp(log_high)
-    elif log_high == -np.inf:  # A stray RT's density may underflow, so the larger is factored out.
-        scale, low, high = log_low, 1.0, 0.0
-    elif log_low >= log_high:
-        scale, low, high = log_low, 1.0, _exp(log_high - log_low)
-    else:
-        scale, low, high = log_high, _exp(log_low - log_high), 1.0
-    from_low = _moves(outcome, decided * low, guessed, slips[0], cell)
-    spared, triggered = _moves(outcome, decided * high, guessed, slips[1], cell)
-    lasts = cell.persistence
-    return scale, from_low, (spared * (1 - lasts), triggered + spared * lasts)
+        return 0.0, decided * _exp(log_low), decided * _exp(log_high), guessed
+    # A stray RT's density may underflow, so the larger is factored out.
+    if log_high == -np.inf:
+        return log_low, decided, 0.0, 0.0
+    if log_low >= log_high:
+        return log_low, decided, decided * _exp(log_high - log_low), 0.0
+    return log_high, decided * _exp(log_low - log_high), decided, 0.0
 
 
 @kernel
@@ -100,7 +105,7 @@ def forward(
 ) -> np.ndarray:
     """The exact log-likelihood (FA eq. 15), for each set and each subject between two edges.
 
-    A `record`, of shape (trials, 3, 2), receives each trial's forward weights α and its ψ(i, j).
+    A `record` receives the `WEIGHTS` of each set and trial.
     """
     outcomes, first, cells, density_columns, slip_columns = trials
     (density_low, slip_low), (density_high, slip_high) = emissions
@@ -110,17 +115,19 @@ def forward(
         for t in range(edges[subject], edges[subject + 1]):
             if first[t]:
                 low, high = low + high, 0.0
+            outcome, cell, column = outcomes[t], table[s, cells[t]], slip_columns[t]
             log_low = density_low[s, density_columns[t]] if low > 0 else -np.inf
             log_high = density_high[s, density_columns[t]] if high > 0 else -np.inf
-            slips = slip_low[s, slip_columns[t]], slip_high[s, slip_columns[t]]
-            cell = table[s, cells[t]]
-            scale, from_low, from_high = _weights(outcomes[t], (log_low, log_high), slips, cell)
+            scale, when_low, when_high, guessed = _sources(outcome, log_low, log_high, cell)
+            stays, rises = _moves(outcome, when_low, guessed, slip_low[s, column], cell)
+            spared, triggered = _moves(outcome, when_high, guessed, slip_high[s, column], cell)
+            falls, lasts = spared * (1 - cell.persistence), triggered + spared * cell.persistence
             if record is not None:
-                record[t, 0], record[t, 1], record[t, 2] = (low, high), from_low, from_high
-            low, high = (
-                low * from_low[0] + high * from_high[0],
-                low * from_low[1] + high * from_high[1],
-            )
+                own = record[s, t]
+                own.alpha[0], own.to_low[0], own.to_high[0] = low, stays, rises
+                own.alpha[1], own.to_low[1], own.to_high[1] = high, falls, lasts
+                own.decided[0], own.decided[1], own.guessed = when_low, when_high, guessed
+            low, high = low * stays + high * falls, low * rises + high * lasts
             # Rescaling only when needed saves a logarithm and a division on nearly every trial.
             # The floor keeps 1 / total finite.
             total, log_scale = max(low + high, 1e-300), log_scale + scale
@@ -132,14 +139,72 @@ def forward(
 
 @kernel
 def backward(first: np.ndarray, record: np.ndarray) -> np.ndarray:
-    """From a forward pass's record, each trial's chance of the high state given all (FA eq. 16)."""
-    chance, later = np.empty(len(first)), np.ones(2)
-    for t in range(len(first) - 1, -1, -1):
-        alpha, weights = record[t, 0], record[t, 1:]
-        later = (weights * later).sum(axis=1)
-        chance[t] = alpha[1] * later[1] / (alpha * later).sum()
-        later = np.ones(2) if first[t] else later / later.sum()
-    return chance
+    """The backward weights γ of the state after each trial (FA eq. 16), scaled so that
+    α(i) ψ(i, j) γ(j) is the chance of going from i to j there, given all the trials."""
+    gamma = np.empty((*record.shape, 2))
+    for s in range(len(record)):
+        low, high = 1.0, 1.0
+        for t in range(len(first) - 1, -1, -1):
+            own = record[s, t]
+            from_low = own.to_low[0] * low + own.to_high[0] * high
+            from_high = own.to_low[1] * low + own.to_high[1] * high
+            total = own.alpha[0] * from_low + own.alpha[1] * from_high
+            gamma[s, t, 0], gamma[s, t, 1] = low / total, high / total
+            low, high = (1.0, 1.0) if first[t] else (from_low / total, from_high / total)
+    return gamma
+
+
+@kernel
+def add_slopes(
+    trials: Sequence,
+    state: int,
+    nudged: Emission,
+    table: np.ndarray,
+    weights: tuple,
+    out: tuple,
+) -> None:
+    """Add up the log-likelihood's derivatives over the trials of each cell, within one state.
+
+    `nudged` holds the sets' emissions, and then again with each of the state's values nudged.
+    `out` receives the change that each nudge makes, and the derivative by each entry of the table.
+    """
+    (record, gamma), (by_nudge, by_table) = weights, out
+    for s, t in np.ndindex(record.shape):
+        own = record[s, t]
+        alpha, decided, guessed = own.alpha[state], own.decided[state], own.guessed
+        if alpha == 0:
+            continue
+        outcome, c = trials.outcome[t], trials.cell[t]
+        cell, slopes = table[s, c], by_table[s, c]
+        density_column, slip_column = trials.density_column[t], trials.slip_column[t]
+        log_density, slip = nudged.log_density[s, density_column], nudged.slip[s, slip_column]
+        memory, right, wrong = cell.memory, _MAY_BE_RIGHT[outcome], _MAY_BE_WRONG[outcome]
+        # What it is worth to the other trials that this one is spared, and how much more if not.
+        rise = alpha * (gamma[s, t, 1] - gamma[s, t, 0])
+        gain = rise * (1 - state * cell.persistence)
+        spared = alpha * gamma[s, t, 1] - gain
+        earned, fluke = right * spared, right * (spared + cell.after_fluke * gain)
+        slipped = wrong * (spared + cell.after_slip * gain)
+        forgot = wrong * (spared + cell.after_forgetting * gain)
+        remembered, lost = (1 - slip) * earned + slip * slipped, slip * fluke + (1 - slip) * forgot
+        # The chances, given all the trials, of a decision and of a guess in this state.
+        decision = decided * (memory * remembered + (1 - memory) * lost)
+        guess = guessed * (earned + slipped) / 2
+        slopes.memory += decided * (remembered - lost)
+        slopes.lapse += guess / cell.lapse - decision / (1 - cell.lapse)
+        if outcome == TIMED_OUT:
+            slopes.doze += guess / cell.doze + decision * math.expm1(-log_density) / (1 - cell.doze)
+        elif outcome != MISS:
+            slopes.doze -= (decision + guess) / (1 - cell.doze)
+        slopes.after_fluke += gain * right * decided * (1 - memory) * slip
+        slopes.after_slip += gain * wrong * (decided * memory * slip + guessed / 2)
+        slopes.after_forgetting += gain * wrong * decided * (1 - memory) * (1 - slip)
+        slopes.persistence += state * rise * own.to_low[1] / (1 - cell.persistence)
+        by_slip = decided * (memory * (slipped - earned) + (1 - memory) * (fluke - forgot))
+        for k in range(len(by_nudge) if decision > 0 else 0):
+            row = (k + 1) * len(table) + s
+            by_nudge[k, s, c] += decision * (nudged.log_density[row, density_column] - log_density)
+            by_nudge[k, s, c] += by_slip * (nudged.slip[row, slip_column] - slip)
 
 
 @inline

@@ -99,7 +99,7 @@ class DDM(Model):
 
     def low_state(self, values: Values) -> Values:
         state = {name: values[name] for name in ("a", "t0", "t0_range", "sv") if name in values}
-        return state | {"v": _drift(values)}
+        return {"v": _drift(values)} | state
 
     def changed(self, values: Values) -> Values:
         high = {}
@@ -124,6 +124,11 @@ class DDM(Model):
         if not self.varies_by_trial(state):
             return _first_passage.log_density(*arguments), None
         return tuple(_first_passage.log_density_with_sv(*arguments, state["sv"]))
+
+    def density_slopes(self, rt: np.ndarray, state: Values) -> np.ndarray:
+        """Without `sv`: the log density, then its derivative by each of the state's values."""
+        arguments = rt - state["t0"], state["v"], state["a"], state["t0_range"]
+        return _first_passage.log_density_with_slopes(*arguments)
 
     def survival(self, rt: np.ndarray, state: Values) -> tuple:
         time, rest = rt - state["t0"], (state["a"], state["t0_range"])

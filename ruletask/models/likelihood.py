@@ -12,6 +12,8 @@ Values = dict[str, np.ndarray]
 
 # Densities are computed about this many at a time, which keeps them in the processor's cache.
 _BATCH = 2**15
+_IN_THE_TABLE = ("lapse", "doze", "persistence")  # parameters that enter it as they are
+NUDGE = 1e-7  # for derivatives by finite differences
 
 
 class Likelihood:
@@ -38,6 +40,7 @@ class Likelihood:
         self.sequence = chain.Sequence(outcome, trials.first, cell, place, cell)
         self._rt, self._cell, self._surely_low = trials.rt[order], cell[order], surely_low[order]
         self._late = np.flatnonzero(late[order])
+        self._late_cells = np.unique(self._cell[self._late], return_inverse=True)
         self._missed = np.flatnonzero(outcome[order] == chain.MISS)
 
     def __call__(self, values: Values) -> np.ndarray:
@@ -46,17 +49,50 @@ class Likelihood:
         size, results = max(_BATCH // len(self._rt), 1), []
         for start in range(0, len(table), size):
             rows = slice(start, start + size)
-            batch = table[rows]
-            sequence, emissions = self._emissions([_rows(state, rows) for state in states], batch)
-            results.append(chain.forward(sequence, emissions, batch, self.trials.edges))
+            results.append(self._forward([_rows(state, rows) for state in states], table[rows]))
         return np.concatenate(results)
 
     def high_state_probability(self, values: Values) -> np.ndarray:
         """Each trial's chance of the high state, given all the trials, under one set of values."""
         states, table = self._states_and_table(values)
-        record = np.empty((len(self._rt), 3, 2))
-        chain.forward(*self._emissions(states, table), table, self.trials.edges, record)
-        return chain.backward(self.trials.first, record)
+        record = np.empty((1, len(self._rt)), chain.WEIGHTS)
+        self._forward(states, table, record)
+        (own,), (gamma,) = record, chain.backward(self.trials.first, record)
+        later = own["to_low"][:, 1] * gamma[:, 0] + own["to_high"][:, 1] * gamma[:, 1]
+        return own["alpha"][:, 1] * later
+
+    def gradient(self, values: Values, names: list[str]) -> tuple[np.ndarray, Values]:
+        """The log-likelihood, and its derivative by each of these parameters in each cell.
+
+        The passes say how much each emission, and each entry of the table, matters. How the
+        emissions follow the parameters is found by nudging them, which works for any model.
+        """
+        states, table = self._states_and_table(values)
+        rts, sequence = self._rts(table), self._sequence_for(states[0])
+        nudged = [self._nudged_emission(rts[k], state, table) for k, state in enumerate(states)]
+        record = np.empty((len(table), len(self._rt)), chain.WEIGHTS)
+        total = chain.forward(sequence, (nudged[0], nudged[-1]), table, self.trials.edges, record)
+        weights = record, chain.backward(sequence.first, record)
+
+        by_table = np.zeros(table.shape, chain.TRANSITIONS)
+        of_states = [x for x in names if x not in (*_IN_THE_TABLE, "memory", "selectivity")]
+        moved = _nudged(values, of_states, len(table)) | {"bivalent": self.bivalent}
+        by_name = np.zeros((len(of_states), *table.shape))
+        for k, state in enumerate(self.model.states(moved)[: len(states)]):
+            by_nudge = np.zeros((len(state), *table.shape))
+            chain.add_slopes(sequence, k, nudged[k], table, weights, (by_nudge, by_table))
+            for value, change in zip(state.values(), by_nudge / NUDGE**2, strict=True):
+                rows = value.reshape(1 + len(of_states), len(table), -1)
+                by_name += (rows[1:] - rows[0]) * change
+
+        slopes = dict(zip(of_states, by_name, strict=True))
+        slopes |= {name: by_table[name] for name in _IN_THE_TABLE}
+        slopes["memory"] = by_table["memory"] * self.bivalent
+        if "selectivity" in names:
+            above = by_table["after_fluke"] - by_table["after_forgetting"]
+            either = np.where(values["selectivity"] > 0, above, by_table["after_slip"])
+            slopes["selectivity"] = either * self.adapts
+        return total, slopes
 
     def simulate(
         self, values: Values, rng: np.random.Generator, deadline: np.ndarray | bool
@@ -102,17 +138,23 @@ class Likelihood:
         table["persistence"] = values.get("persistence", 0)
         return list(self.model.states(values)[: 1 + adapts]), table
 
-    def _emissions(self, states: list[Values], table: np.ndarray) -> tuple[chain.Sequence, tuple]:
-        rts, sequence = [self._rt, self._rt], self.sequence
-        if self.model.costly and not (table["persistence"].any() or table["after_fluke"].any()):
-            rts[1] = np.where(self._surely_low, np.nan, self._rt)
-        if self.model.varies_by_trial(states[0]):
-            sequence = sequence._replace(slip_column=sequence.density_column)
-        found = [self._emission(rts[k], state, table["doze"]) for k, state in enumerate(states)]
-        return sequence, (found[0], found[-1])
+    def _sequence_for(self, state: Values) -> chain.Sequence:
+        """A slip's chance belongs to the cell or, where it depends on the RT, to the trial."""
+        if self.model.varies_by_trial(state):
+            return self.sequence._replace(slip_column=self.sequence.density_column)
+        return self.sequence
 
-    def _emission(self, rt: np.ndarray, state: Values, doze: np.ndarray) -> chain.Emission:
-        log_density, slip_given_rt = self.model.emission(rt, _take(state, self._cell))
+    def _rts(self, table: np.ndarray) -> list[np.ndarray]:
+        """The RTs whose density is needed in each state; NaN where it is not."""
+        if self.model.costly and not (table["persistence"].any() or table["after_fluke"].any()):
+            return [self._rt, np.where(self._surely_low, np.nan, self._rt)]
+        return [self._rt, self._rt]
+
+    def _emission(
+        self, rt: np.ndarray, state: Values, doze: np.ndarray, known: tuple | None = None
+    ) -> chain.Emission:
+        """The model's emission, unless it is `known`, with the misses and time-outs put in."""
+        log_density, slip_given_rt = known or self.model.emission(rt, _take(state, self._cell))
         log_density = _filled(log_density, (len(doze), len(rt)))
         log_density[:, self._missed] = 0
         slip = _filled(self.model.slip(state), doze.shape)
@@ -120,7 +162,7 @@ class Likelihood:
             slip = np.where(np.isnan(rt), slip.take(self._cell, axis=1), slip_given_rt)
         if len(self._late):
             # A time-out is a doze, or a decision that outlasts the window.
-            cells, which = np.unique(self._cell[self._late], return_inverse=True)
+            cells, which = self._late_cells
             log_slow, slip_if_slow = self.model.survival(self.window[cells], _take(state, cells))
             with np.errstate(divide="ignore"):
                 log_slow = log_slow + np.log1p(-doze[:, cells])
@@ -132,6 +174,33 @@ class Likelihood:
                 slip[:, self._late] = (slow * slip_if_slow + (1 - slow) * usual)[:, which]
         # A sum over drifts may round to just over 1.
         return chain.Emission(log_density, slip if slip_given_rt is None else np.minimum(slip, 1))
+
+    def _nudged_emission(self, rt: np.ndarray, state: Values, table: np.ndarray) -> chain.Emission:
+        """A state's emission, and then again with each of its values nudged."""
+        known = None
+        if hasattr(self.model, "density_slopes") and "sv" not in state:
+            rows = self.model.density_slopes(rt, _take(_nudged(state, [], len(table)), self._cell))
+            rows[1:] *= NUDGE
+            rows[1:] += rows[0]
+            known = rows.reshape(-1, len(rt)), None
+        doze = np.tile(table["doze"], (1 + len(state), 1))
+        return self._emission(rt, _nudged(state, list(state), len(table)), doze, known)
+
+    def _forward(self, states: list[Values], table: np.ndarray, *record: np.ndarray) -> np.ndarray:
+        rts, sequence = self._rts(table), self._sequence_for(states[0])
+        found = [self._emission(rts[k], state, table["doze"]) for k, state in enumerate(states)]
+        return chain.forward(sequence, (found[0], found[-1]), table, self.trials.edges, *record)
+
+
+def _nudged(values: Values, names: list[str], sets: int) -> Values:
+    """The sets of values as they are, and then again with each of these names nudged in turn."""
+    stacked = {}
+    for name, value in values.items():
+        nudges = np.zeros((1 + len(names), sets, 1))
+        if name in names:
+            nudges[1 + names.index(name)] = NUDGE
+        stacked[name] = (value + nudges).reshape(-1, value.shape[1])
+    return stacked
 
 
 def _by_trial(value: np.ndarray, cell: np.ndarray) -> np.ndarray:
