@@ -1,4 +1,4 @@
-"""The continuum limit: dI = m dt + √(2m) dW, from 0 until the log-odds I reach ±z.
+"""The continuum limit: dI = m dt + √(2m) dW, from 0 until the log odds I reach ±z.
 
 `drift` is m, per second. With symmetric bounds the decision time does not depend on which bound
 is hit, so every density here is for either bound. With noise 1, the same process has the drift

@@ -1,8 +1,8 @@
 """Evidence within a trial: the log-odds increment, its moments, and observers that add it up.
 
 At each time step the context and the stimulus each send a Gaussian sample, with mean ±1 and
-standard deviation σ_c or σ_s (TR eq. 1). A sample matters only through a = x_c/σ_c² and
-b = x_s/σ_s², which are half the log-likelihood ratios of the two channels.
+standard deviation σ_c or σ_s (TR eq. 1). A sample matters only through ℓ_c = x_c/σ_c² and
+ℓ_s = x_s/σ_s², which are half the log-likelihood ratios of the two channels.
 """
 
 import math
@@ -35,10 +35,10 @@ class Decisions(NamedTuple):
 def log_odds_increment(
     x_c: ArrayLike, x_s: ArrayLike, sigma_c: ArrayLike, sigma_s: ArrayLike
 ) -> np.ndarray:
-    """The log-odds for "left" in one pair of samples (TR eq. 20). The arguments broadcast.
+    """The log odds for "left" in one pair of samples (TR eq. 20). The arguments broadcast.
 
-    It is log cosh(a + b) − log cosh(a − b). Given the *sums* of a trial's samples, it is the
-    exact observer's log-odds.
+    It is log cosh(ℓ_c + ℓ_s) − log cosh(ℓ_c − ℓ_s). Given the *sums* of a trial's samples, it is
+    the exact observer's log odds.
 
     >>> print(f"{log_odds_increment(1.0, 0.5, 1.0, 1.0):.4f}")
     0.7353
@@ -187,7 +187,7 @@ def _accumulate(
     max_steps: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Steps taken and final log-odds. By symmetry, every trial may have both means at +1."""
+    """Steps taken and final log odds. By symmetry, every trial may have both means at +1."""
     steps, log_odds = np.zeros(z.size, np.int64), np.zeros(z.size)
     for trial in range(z.size):
         total = sum_a = sum_b = 0.0

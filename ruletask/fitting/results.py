@@ -184,6 +184,7 @@ class Fit:
             raise ValueError(f"parameters must be among {known}; got {names}.")
         named = len(self.subjects) <= 20
         height = 1.6 + 0.17 * len(self.subjects) if named else 2.8
+        keyed = set()  # Panels with the same levels share the first one's legend.
         with panels(len(names), height, sharey=True) as (figure, axes, style):
             for axis, name in zip(axes, names, strict=True):
                 own = table[table["name"] == name]
@@ -195,8 +196,10 @@ class Fit:
                     y = rows["subject"].map(place) + 0.6 * ((k + 0.5) / len(levels) - 0.5)
                     axis.hlines(y, rows["lower"], rows["upper"], color=inks[k], lw=0.8)
                     axis.plot(rows["mean"], y, ".", color=inks[k], label=f" {level}")
-                if len(levels) > 1:
-                    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), fontsize="small")
+                if len(levels) > 1 and (key := tuple(own["level"].unique())) not in keyed:
+                    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1))
+                    keyed.add(key)
+                axis.locator_params(axis="x", nbins=4)
                 axis.set_xlabel(with_unit(name))
             if named:
                 name_rows(axes[0], self.subjects.index)
