@@ -10,7 +10,7 @@ Monte Carlo moves that noise, whose true posterior is nearly round. The draws ar
 the stand-ins are; good ones only allow long steps. Every array has a leading axis of chains.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from ruletask.inference.sampler import (
     Batched,
     Gradient,
     balance,
+    choose,
     explore,
     glide,
 )
@@ -154,15 +155,13 @@ class _Frame:
 def _glide(gradient: Gradient, frame: _Frame, start: _State, step: float, rng: Generator) -> tuple:
     """One Hamiltonian move of everything, and its mean chance of being accepted."""
 
-    def weigh(state: _State) -> tuple:
-        return frame.log_density(state), np.hstack(frame.slopes(state)), state
+    def slopes_at(noise: np.ndarray) -> tuple:
+        state = _state(gradient, *frame.values(noise))
+        return np.hstack(frame.slopes(state)), state
 
-    def evaluate(noise: np.ndarray) -> tuple:
-        return weigh(_state(gradient, *frame.values(noise)))
-
-    end, chance = glide(evaluate, frame.noise(start), weigh(start), step, rng)
-    taken = rng.random(len(chance)) < chance
-    return _State(*map(_chooser(taken), end, start)), chance.mean()
+    begin = frame.noise(start), np.hstack(frame.slopes(start)), start
+    end, chance = glide(slopes_at, frame.log_density, begin, step, rng)
+    return _State(*choose(rng.random(len(chance)) < chance, end, start)), chance.mean()
 
 
 def _jump(
@@ -175,12 +174,7 @@ def _jump(
     farther = (population.distances(end) - population.distances(start)).sum(axis=2)
     gain = end.log_likelihood - start.log_likelihood - farther / 2
     taken = gain > -rng.standard_exponential(shape)
-    return _State(*start[:2], *map(_chooser(taken), end[2:], start[2:]))
-
-
-def _chooser(taken: np.ndarray) -> Callable:
-    """Picks the new values where a move was taken, whatever axes follow those of `taken`."""
-    return lambda new, old: np.where(taken.T, new.T, old.T).T
+    return _State(*start[:2], *choose(taken, end[2:], start[2:]))
 
 
 class _Guide(NamedTuple):

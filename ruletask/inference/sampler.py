@@ -61,28 +61,35 @@ def converged(ess: np.ndarray, r_hat: np.ndarray) -> bool:
 
 
 def glide(
-    evaluate: Callable, noise: np.ndarray, start: tuple, step: float, rng: Generator
+    slopes_at: Callable, log_density: Callable, start: tuple, step: float, rng: Generator
 ) -> tuple:
     """A Hamiltonian move for each row of roughly standard normal noise: (its end, its chance).
 
-    `evaluate` takes noise, and gives its log density, that density's slopes, and what to return if
-    the move ends there. Standard normal noise would circle with its momentum, which is followed
-    exactly, so only the rest of the force needs steps. Capping it keeps a wild path finite.
+    `slopes_at` takes noise, and gives the log density's slopes and a state, which `log_density`
+    takes. `start` is noise with those two. Standard normal noise would circle with its momentum,
+    which is followed exactly, so only the rest of the force needs steps. Capping that force keeps
+    a wild path finite, and the draws exact.
     """
+    noise, slopes, state = start
     length = rng.uniform(1.2, 2.2)
     steps = int(np.ceil(length / (step * rng.uniform(0.6, 1.2))))
     angle, momentum = length / steps, rng.standard_normal(noise.shape)
-    log_density, slopes, end = start
-    energy = np.vecdot(momentum, momentum) / 2 - log_density
+    energy = np.vecdot(momentum, momentum) / 2 - log_density(state)
     for _ in range(min(steps, _MOST_STEPS)):
         momentum += angle / 2 * np.clip(slopes + noise, -_MOST_FORCE, _MOST_FORCE)
         noise, momentum = (
             np.cos(angle) * noise + np.sin(angle) * momentum,
             np.cos(angle) * momentum - np.sin(angle) * noise,
         )
-        log_density, slopes, end = evaluate(noise)
+        slopes, state = slopes_at(noise)
         momentum += angle / 2 * np.clip(slopes + noise, -_MOST_FORCE, _MOST_FORCE)
-    return end, np.exp(np.minimum(energy - np.vecdot(momentum, momentum) / 2 + log_density, 0))
+    energy_lost = energy - np.vecdot(momentum, momentum) / 2 + log_density(state)
+    return state, np.exp(np.minimum(energy_lost, 0))
+
+
+def choose(taken: np.ndarray, new: tuple, old: tuple) -> list[np.ndarray]:
+    """The new values where a move was taken, whatever axes follow those of `taken`."""
+    return [np.where(taken.T, a.T, b.T).T for a, b in zip(new, old, strict=True)]
 
 
 def balance(of_points: np.ndarray, of_slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -180,8 +187,7 @@ class _Particles:
         offered = power * values + _log_prior(points) - mixture.log_density(points)
         held = power * self.values + _log_prior(self.points) - mixture.log_density(self.points)
         taken = offered - held > -self.rng.standard_exponential(count)
-        self.points = np.where(taken[:, None], points, self.points)
-        self.values = np.where(taken, values, self.values)
+        self.points, self.values = choose(taken, (points, values), (self.points, self.values))
         return np.mean(taken * (1 - np.cos(angle[:, 0]))), offered, np.where(taken, offered, held)
 
 
@@ -212,23 +218,20 @@ class _Gliders(_Particles):
         """The mean chance that the move was accepted, and the slopes where the particles are."""
         factor = np.linalg.inv(self.whiten)
 
-        def evaluate(noise: np.ndarray) -> tuple:
+        def slopes_at(noise: np.ndarray) -> tuple:
             points = self.centre + noise @ factor
             values, slopes = self.gradient(points)
-            values = np.fmax(values, _IMPOSSIBLE)
-            return (
-                values + _log_prior(points),
-                (slopes - points) @ factor.T,
-                (points, values, slopes),
-            )
+            return (slopes - points) @ factor.T, (points, np.fmax(values, _IMPOSSIBLE), slopes)
+
+        def log_density(state: tuple) -> np.ndarray:
+            return _log_prior(state[0]) + state[1]
 
         noise = (self.points - self.centre) @ self.whiten
-        start = evaluate(noise)
-        (points, values, slopes), chance = glide(evaluate, noise, start, self.step, self.rng)
+        force, before = slopes_at(noise)
+        after, chance = glide(slopes_at, log_density, (noise, force, before), self.step, self.rng)
         taken = self.rng.random(self.count) < chance
-        self.points = np.where(taken[:, None], points, self.points)
-        self.values = np.where(taken, values, self.values)
-        return chance.mean(), np.where(taken[:, None], slopes, start[2][2])
+        self.points, self.values, slopes = choose(taken, after, before)
+        return chance.mean(), slopes
 
     def move(self, mixture: Mixture, power: float, *, jump: bool) -> tuple:
         self.glide()

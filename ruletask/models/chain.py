@@ -168,16 +168,17 @@ def add_slopes(
     `nudged` holds the sets' emissions, and then again with each of the state's values nudged.
     `out` receives the change that each nudge makes, and the derivative by each entry of the table.
     """
-    (record, gamma), (by_nudge, by_table) = weights, out
+    outcomes, _, cells, density_columns, slip_columns = trials
+    (densities, slips), (record, gamma), (by_nudge, by_table) = nudged, weights, out
     for s, t in np.ndindex(record.shape):
         own = record[s, t]
         alpha, decided, guessed = own.alpha[state], own.decided[state], own.guessed
         if alpha == 0:
             continue
-        outcome, c = trials.outcome[t], trials.cell[t]
+        outcome, c = outcomes[t], cells[t]
         cell, slopes = table[s, c], by_table[s, c]
-        density_column, slip_column = trials.density_column[t], trials.slip_column[t]
-        log_density, slip = nudged.log_density[s, density_column], nudged.slip[s, slip_column]
+        density_column, slip_column = density_columns[t], slip_columns[t]
+        log_density, slip = densities[s, density_column], slips[s, slip_column]
         memory, right, wrong = cell.memory, _MAY_BE_RIGHT[outcome], _MAY_BE_WRONG[outcome]
         # What it is worth to the other trials that this one is spared, and how much more if not.
         rise = alpha * (gamma[s, t, 1] - gamma[s, t, 0])
@@ -203,8 +204,8 @@ def add_slopes(
         by_slip = decided * (memory * (slipped - earned) + (1 - memory) * (fluke - forgot))
         for k in range(len(by_nudge) if decision > 0 else 0):
             row = (k + 1) * len(table) + s
-            by_nudge[k, s, c] += decision * (nudged.log_density[row, density_column] - log_density)
-            by_nudge[k, s, c] += by_slip * (nudged.slip[row, slip_column] - slip)
+            change = decision * (densities[row, density_column] - log_density)
+            by_nudge[k, s, c] += change + by_slip * (slips[row, slip_column] - slip)
 
 
 @inline
