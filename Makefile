@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Notebook kernels start as plain `python`, which must be the environment's.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: book test lab refresh lint pdf validate bench clean
+.PHONY: book test lab refresh lint pdf studies validate bench clean
 
 # Sphinx warns of a page only when it reads it, so after a failure it must read them all again.
 book: $(READY)
@@ -27,6 +27,9 @@ lint: $(READY)
 
 pdf: $(READY)
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --builder pdflatex
+
+studies: $(READY)
+	$(BIN)/python tests/fit_studies.py $(ARGS)
 
 validate: $(READY)
 	$(BIN)/python tests/validate.py $(ARGS)
