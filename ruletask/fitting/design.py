@@ -189,10 +189,12 @@ class Scale:
         return np.concatenate([before, *self.model.derived(values).values(), after], axis=-1)
 
     def _quantile(self, scores: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-        place = np.clip((scores - _SCORES[0]) / _SPACING, 0, len(_SCORES) - 1.001)
-        below = place.astype(int)
-        low, high = self.quantiles[estimate, below], self.quantiles[estimate, below + 1]
-        return low + (high - low) * (place - below)
+        """A quadratic spline. Kinks would let a processor's last digits steer a long chain."""
+        place = np.clip((scores - _SCORES[0]) / _SPACING, 1, len(_SCORES) - 2)
+        nearest = np.rint(place).astype(int)
+        low, middle, high = (self.quantiles[estimate, nearest + k] for k in (-1, 0, 1))
+        up = place - nearest + 0.5
+        return middle + ((low - middle) * (1 - up) ** 2 + (high - middle) * up**2) / 2
 
     def _neutral(self, estimate: int, name: str) -> float:
         default = self.parameters[name].default if name in self.parameters else 0.0
