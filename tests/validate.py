@@ -6,7 +6,7 @@ alone, pooled, observer
 conditions
     Does the README's call find what changed, and nothing else, in data from another simulator?
 
-Hierarchical fits take hours in all. `--rounds 3` stops their chains early, converged or not.
+The hierarchical fits take half an hour on one core. `--rounds 2` stops their chains early.
 """
 
 import argparse
