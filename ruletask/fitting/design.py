@@ -142,6 +142,9 @@ class Scale:
             for name, (source, _) in self.model.added_to.items()
             if name in index and source in self.parameters
         }
+        # The estimates whose scores also move other estimates.
+        leads = [self.model.added_to[name][0] for name in self.meet] + list(plan.covariates)
+        self.leads = np.isin(names, leads)
         self.reported, self.examples = list(estimates), {}
         sources = [name for name in ("beta_low", "beta_high", "step") if name in index]
         for name in (
@@ -252,11 +255,13 @@ class Subjects:
 
     def gradient(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood, and its derivative by each score, from the chain rule."""
-        nudges = NUDGE * np.eye(len(self.present.T) + 1, len(self.present.T), -1)
+        # A score that moves other estimates is nudged by itself, and all the rest at once.
+        leads = self.scale.leads
+        nudges = NUDGE * np.vstack([0 * leads, ~leads, np.eye(len(leads))[leads]])
         natural = self.scale.natural(scores + nudges[:, None, None], self.present)
         values, free = self.values(natural[0]), [x for x in self.places if ":" not in x]
         with np.errstate(invalid="ignore"):  # Where a trial is impossible, the slope is not used.
-            result, by_value = self.likelihood.gradient(values, free)
+            result, by_value = self.likelihood.gradient(values)
         by_estimate = np.zeros(scores.size)
         starts = np.arange(0, scores.size, self.present.size)[:, None]
         for name in free:
@@ -268,11 +273,15 @@ class Subjects:
                 by_cell[name] = by_link / _link_rate(parameter, estimate)
                 by_cell |= {each: by_link * self.covariates[each] for each in coefficients}
             for each, slope in by_cell.items():
-                places = np.broadcast_to(starts + self.places[each], slope.shape)
-                by_estimate += np.bincount(places.ravel(), slope.ravel(), scores.size)
-        rates = np.nan_to_num(natural[1:] - natural[0]) / NUDGE
-        slopes = np.nan_to_num(by_estimate, posinf=0, neginf=0).reshape(scores.shape)
-        return result, np.einsum("k...j,...j->...k", rates, slopes)
+                places = (starts + self.places[each]).ravel()
+                slope = slope if slope.size == places.size else slope.sum(axis=1)
+                by_estimate += np.bincount(places, slope.ravel(), scores.size)
+        with np.errstate(invalid="ignore"):
+            parts = (natural[1:] - natural[0]) / NUDGE * by_estimate.reshape(scores.shape)
+        parts[~np.isfinite(parts)] = 0
+        slopes = parts[0]
+        slopes[..., leads] = np.moveaxis(parts[1:].sum(axis=-1), 0, -1)
+        return result, slopes
 
     def padded(self, scores: np.ndarray) -> np.ndarray:
         """One subject's scores (sets, present estimates), with zeros for those not present."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ruletask._arguments import Seed, in_range, within
-from ruletask.models.likelihood import Likelihood, Values
+from ruletask.models.likelihood import NUDGE, Likelihood, Values
 from ruletask.trials.table import Columns, Window, columns, has_deadline, tidy_design, windows
 
 
@@ -81,6 +81,20 @@ class Model:
         if self.adaptation == "none":
             return low, low
         return low, low | {name: limits[name].clip(x) for name, x in self.changed(values).items()}
+
+    def parameter_slopes(self, values: Values, low: Values, high: Values) -> Values:
+        """Turn derivatives by the values of the `low` and `high` states into ones by parameters."""
+        before, slopes = self.states(values), {}
+        for name in values.keys() - {"bivalent", "memory", "lapse", "doze"}:
+            after = self.states(values | {name: values[name] + NUDGE})
+            parts = zip(before, after, (low, high), strict=True)
+            changes = [(new[x] - old[x]) * by[x] for old, new, by in parts for x in by]
+            slopes[name] = np.sum(changes, axis=0) / NUDGE
+        return slopes
+
+    def knows_slopes(self, state: Values) -> bool:
+        """Whether `density_slopes` and `slip_slopes` serve here. If not, the values are nudged."""
+        return False
 
     def allows_change(self, values: Values) -> np.ndarray:
         """Where the high state's values lie within their intervals."""
@@ -160,7 +174,7 @@ class Model:
         likelihood, values = self._bind(trials, found, window, parameters)
         if values["lapse"].any() and np.isinf(likelihood.window).any():
             raise ValueError("To simulate lapses, give the window, in seconds.")
-        deadline = has_deadline(found, likelihood.window.take(likelihood.sequence.cell), window)
+        deadline = has_deadline(found, likelihood.window.take(likelihood.cell), window)
         # A stream of its own, in case the design was drawn with the same seed.
         rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
         (rt,), (correct,) = likelihood.simulate(values, rng, deadline)

@@ -21,6 +21,7 @@ class Sequence(NamedTuple):
 
     outcome: np.ndarray  # ERROR, CORRECT, MISS or TIMED_OUT
     first: np.ndarray  # the trial starts a session
+    # The columns are unsigned, which spares the passes a test for counting from the end.
     cell: np.ndarray  # its column in the transition table
     density_column: np.ndarray  # its columns in the emission
     slip_column: np.ndarray
@@ -156,56 +157,56 @@ def backward(first: np.ndarray, record: np.ndarray) -> np.ndarray:
 
 @kernel
 def add_slopes(
-    trials: Sequence,
-    state: int,
-    nudged: Emission,
-    table: np.ndarray,
-    weights: tuple,
-    out: tuple,
+    trials: Sequence, state: int, emission: Emission, table: np.ndarray, weights: tuple, out: tuple
 ) -> None:
     """Add up the log-likelihood's derivatives over the trials of each cell, within one state.
 
-    `nudged` holds the sets' emissions, and then again with each of the state's values nudged.
-    `out` receives the change that each nudge makes, and the derivative by each entry of the table.
+    Along a first axis, the emission is followed by its derivative by each of the state's values.
+    `out` receives the derivatives by those values, and by each entry of the table.
     """
     outcomes, _, cells, density_columns, slip_columns = trials
-    (densities, slips), (record, gamma), (by_nudge, by_table) = nudged, weights, out
-    for s, t in np.ndindex(record.shape):
-        own = record[s, t]
-        alpha, decided, guessed = own.alpha[state], own.decided[state], own.guessed
-        if alpha == 0:
-            continue
-        outcome, c = outcomes[t], cells[t]
-        cell, slopes = table[s, c], by_table[s, c]
-        density_column, slip_column = density_columns[t], slip_columns[t]
-        log_density, slip = densities[s, density_column], slips[s, slip_column]
-        memory, right, wrong = cell.memory, _MAY_BE_RIGHT[outcome], _MAY_BE_WRONG[outcome]
-        # What it is worth to the other trials that this one is spared, and how much more if not.
-        rise = alpha * (gamma[s, t, 1] - gamma[s, t, 0])
-        gain = rise * (1 - state * cell.persistence)
-        spared = alpha * gamma[s, t, 1] - gain
-        earned, fluke = right * spared, right * (spared + cell.after_fluke * gain)
-        slipped = wrong * (spared + cell.after_slip * gain)
-        forgot = wrong * (spared + cell.after_forgetting * gain)
-        remembered, lost = (1 - slip) * earned + slip * slipped, slip * fluke + (1 - slip) * forgot
-        # The chances, given all the trials, of a decision and of a guess in this state.
-        decision = decided * (memory * remembered + (1 - memory) * lost)
-        guess = guessed * (earned + slipped) / 2
-        slopes.memory += decided * (remembered - lost)
-        slopes.lapse += guess / cell.lapse - decision / (1 - cell.lapse)
-        if outcome == TIMED_OUT:
-            slopes.doze += guess / cell.doze + decision * math.expm1(-log_density) / (1 - cell.doze)
-        elif outcome != MISS:
-            slopes.doze -= (decision + guess) / (1 - cell.doze)
-        slopes.after_fluke += gain * right * decided * (1 - memory) * slip
-        slopes.after_slip += gain * wrong * (decided * memory * slip + guessed / 2)
-        slopes.after_forgetting += gain * wrong * decided * (1 - memory) * (1 - slip)
-        slopes.persistence += state * rise * own.to_low[1] / (1 - cell.persistence)
-        by_slip = decided * (memory * (slipped - earned) + (1 - memory) * (fluke - forgot))
-        for k in range(len(by_nudge) if decision > 0 else 0):
-            row = (k + 1) * len(table) + s
-            change = decision * (densities[row, density_column] - log_density)
-            by_nudge[k, s, c] += change + by_slip * (slips[row, slip_column] - slip)
+    (densities, slips), (record, gamma), (by_value, by_table) = emission, weights, out
+    for s in range(len(record)):
+        for t in range(len(outcomes)):
+            own = record[s, t]
+            alpha, decided, guessed = own.alpha[state], own.decided[state], own.guessed
+            if alpha == 0:
+                continue
+            outcome, c = outcomes[t], cells[t]
+            cell, slopes = table[s, c], by_table[s, c]
+            density_column, slip_column = density_columns[t], slip_columns[t]
+            log_density, slip = densities[0, s, density_column], slips[0, s, slip_column]
+            memory, right, wrong = cell.memory, _MAY_BE_RIGHT[outcome], _MAY_BE_WRONG[outcome]
+            # What it is worth to the other trials that this one is spared, and how much more if not.
+            rise = alpha * (gamma[s, t, 1] - gamma[s, t, 0])
+            gain = rise * (1 - state * cell.persistence)
+            spared = alpha * gamma[s, t, 1] - gain
+            earned, fluke = right * spared, right * (spared + cell.after_fluke * gain)
+            slipped = wrong * (spared + cell.after_slip * gain)
+            forgot = wrong * (spared + cell.after_forgetting * gain)
+            remembered, lost = (
+                (1 - slip) * earned + slip * slipped,
+                slip * fluke + (1 - slip) * forgot,
+            )
+            # The chances, given all the trials, of a decision and of a guess in this state.
+            decision = decided * (memory * remembered + (1 - memory) * lost)
+            guess = guessed * (earned + slipped) / 2
+            slopes.memory += decided * (remembered - lost)
+            slopes.lapse += guess / cell.lapse - decision / (1 - cell.lapse)
+            if outcome == TIMED_OUT:
+                slopes.doze += guess / cell.doze + decision * math.expm1(-log_density) / (
+                    1 - cell.doze
+                )
+            elif outcome != MISS:
+                slopes.doze -= (decision + guess) / (1 - cell.doze)
+            slopes.after_fluke += gain * right * decided * (1 - memory) * slip
+            slopes.after_slip += gain * wrong * (decided * memory * slip + guessed / 2)
+            slopes.after_forgetting += gain * wrong * decided * (1 - memory) * (1 - slip)
+            slopes.persistence += state * rise * own.to_low[1] / (1 - cell.persistence)
+            by_slip = decided * (memory * (slipped - earned) + (1 - memory) * (fluke - forgot))
+            for k in range(len(by_value) if decision > 0 else 0):
+                through_density = decision * densities[k + 1, s, density_column]
+                by_value[k, s, c] += through_density + by_slip * slips[k + 1, s, slip_column]
 
 
 @inline

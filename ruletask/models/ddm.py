@@ -24,6 +24,7 @@ _CHANGES = {
     "v": ("v_factor", base.FACTOR),
     "t0": ("delay", base.DELAY),
 }
+_STATE = ("v", "a", "t0", "t0_range", "sv")  # Derivatives by these values come in this order.
 _PERSISTENCE = Parameter(stats.uniform(0, 0.9), 0, 1, "[]", default=0.0)
 _SELECTIVITY = Parameter(stats.uniform(-1, 2), -1, 1, "[]")
 _SV = Parameter(stats.halfnorm(scale=1), ends="[)", default=0.0)
@@ -98,8 +99,7 @@ class DDM(Model):
         return _ORDINARY
 
     def low_state(self, values: Values) -> Values:
-        state = {name: values[name] for name in ("a", "t0", "t0_range", "sv") if name in values}
-        return {"v": _drift(values)} | state
+        return {name: values[name] for name in _STATE if name in values} | {"v": _drift(values)}
 
     def changed(self, values: Values) -> Values:
         high = {}
@@ -110,6 +110,19 @@ class DDM(Model):
         if "t0" in self.adapts:
             high["t0"] = values["t0"] + values["delay"]
         return high
+
+    def parameter_slopes(self, values: Values, low: Values, high: Values) -> Values:
+        by_drift = low["v"] + high["v"] * values.get("v_factor", 1)
+        by_delay = high["t0"] * (values["t0"] + values.get("delay", 0) > 0)
+        return {name: low[name] + high[name] for name in low} | {
+            "v": by_drift * _bivalent_factor(values),
+            "bivalent_factor": by_drift * values["v"] * values["bivalent"],
+            "a": low["a"] + high["a"] * values.get("a_factor", 1),
+            "t0": low["t0"] + by_delay,
+            "v_factor": high["v"] * _drift(values),
+            "a_factor": high["a"] * values["a"],
+            "delay": by_delay,
+        }
 
     def varies_by_trial(self, state: Values) -> bool:
         return "sv" in state and bool(state["sv"].any())
@@ -125,10 +138,19 @@ class DDM(Model):
             return _first_passage.log_density(*arguments), None
         return tuple(_first_passage.log_density_with_sv(*arguments, state["sv"]))
 
+    def knows_slopes(self, state: Values) -> bool:
+        return "sv" not in state
+
     def density_slopes(self, rt: np.ndarray, state: Values) -> np.ndarray:
-        """Without `sv`: the log density, then its derivative by each of the state's values."""
+        """The log density, then its derivative by each of the state's values."""
         arguments = rt - state["t0"], state["v"], state["a"], state["t0_range"]
         return _first_passage.log_density_with_slopes(*arguments)
+
+    def slip_slopes(self, state: Values) -> np.ndarray:
+        """The chance of a slip, then its derivative by each of the state's values."""
+        slip = self.slip(state)
+        rate, by_time = slip * (slip - 1), np.zeros_like(slip)
+        return np.array([slip, rate * state["a"], rate * state["v"], by_time, by_time])
 
     def survival(self, rt: np.ndarray, state: Values) -> tuple:
         time, rest = rt - state["t0"], (state["a"], state["t0_range"])
@@ -150,8 +172,12 @@ class DDM(Model):
         return rt + state["t0_range"] * rng.random(rt.shape) if state["t0_range"].any() else rt
 
 
+def _bivalent_factor(values: Values) -> np.ndarray:
+    return np.where(values.get("bivalent", True), values["bivalent_factor"], 1)
+
+
 def _drift(values: Values) -> np.ndarray:
-    return values["v"] * np.where(values.get("bivalent", True), values["bivalent_factor"], 1)
+    return values["v"] * _bivalent_factor(values)
 
 
 def _drifts(state: Values) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A model's states laid out over some trials, for many sets of parameter values at once."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,7 +39,8 @@ class Likelihood:
         surely_low = np.append(True, outcome[:-1] == chain.CORRECT) | trials.first
         order: Any = np.lexsort((trials.rt, surely_low, cell)) if reused else slice(None)
         place = np.argsort(order) if reused else np.arange(len(cell))
-        self.sequence = chain.Sequence(outcome, trials.first, cell, place, cell)
+        columns = (x.view(np.uintp) for x in (cell, place, cell))
+        self.cell, self.sequence = cell, chain.Sequence(outcome, trials.first, *columns)
         self._rt, self._cell, self._surely_low = trials.rt[order], cell[order], surely_low[order]
         self._late = np.flatnonzero(late[order])
         self._late_cells = np.unique(self._cell[self._late], return_inverse=True)
@@ -61,34 +64,25 @@ class Likelihood:
         later = own["to_low"][:, 1] * gamma[:, 0] + own["to_high"][:, 1] * gamma[:, 1]
         return own["alpha"][:, 1] * later
 
-    def gradient(self, values: Values, names: list[str]) -> tuple[np.ndarray, Values]:
-        """The log-likelihood, and its derivative by each of these parameters in each cell.
-
-        The passes say how much each emission, and each entry of the table, matters. How the
-        emissions follow the parameters is found by nudging them, which works for any model.
-        """
+    def gradient(self, values: Values) -> tuple[np.ndarray, Values]:
+        """The log-likelihood, and its derivative by each parameter in each cell."""
         states, table = self._states_and_table(values)
         rts, sequence = self._rts(table), self._sequence_for(states[0])
-        nudged = [self._nudged_emission(rts[k], state, table) for k, state in enumerate(states)]
+        found = [self._with_slopes(rts[k], state, table["doze"]) for k, state in enumerate(states)]
+        low, high = (chain.Emission(x.log_density[0], x.slip[0]) for x in (found[0], found[-1]))
         record = np.empty((len(table), len(self._rt)), chain.WEIGHTS)
-        total = chain.forward(sequence, (nudged[0], nudged[-1]), table, self.trials.edges, record)
+        total = chain.forward(sequence, (low, high), table, self.trials.edges, record)
         weights = record, chain.backward(sequence.first, record)
 
         by_table = np.zeros(table.shape, chain.TRANSITIONS)
-        of_states = [x for x in names if x not in (*_IN_THE_TABLE, "memory", "selectivity")]
-        moved = _nudged(values, of_states, len(table)) | {"bivalent": self.bivalent}
-        by_name = np.zeros((len(of_states), *table.shape))
-        for k, state in enumerate(self.model.states(moved)[: len(states)]):
-            by_nudge = np.zeros((len(state), *table.shape))
-            chain.add_slopes(sequence, k, nudged[k], table, weights, (by_nudge, by_table))
-            for value, change in zip(state.values(), by_nudge / NUDGE**2, strict=True):
-                rows = value.reshape(1 + len(of_states), len(table), -1)
-                by_name += (rows[1:] - rows[0]) * change
-
-        slopes = dict(zip(of_states, by_name, strict=True))
+        by_value = np.zeros((2, len(states[0]), *table.shape))
+        for k, emission in enumerate(found):
+            chain.add_slopes(sequence, k, emission, table, weights, (by_value[k], by_table))
+        by_state = [dict(zip(states[0], each, strict=True)) for each in by_value]
+        slopes = self.model.parameter_slopes(values | {"bivalent": self.bivalent}, *by_state)
         slopes |= {name: by_table[name] for name in _IN_THE_TABLE}
         slopes["memory"] = by_table["memory"] * self.bivalent
-        if "selectivity" in names:
+        if "selectivity" in values:
             above = by_table["after_fluke"] - by_table["after_forgetting"]
             either = np.where(values["selectivity"] > 0, above, by_table["after_slip"])
             slopes["selectivity"] = either * self.adapts
@@ -101,11 +95,11 @@ class Likelihood:
         after the window times out, and its RT is NaN."""
         states, table = self._states_and_table(values)
         sequence, shape = self.sequence, (len(table), len(self._rt))
-        width = len(self.window)
+        columns, width = self.cell, len(self.window)
         if self.model.varies_by_trial(states[0]):
-            states = [self.model.draw_trial(_take(x, sequence.cell), rng, shape) for x in states]
-            sequence, width = sequence._replace(slip_column=np.arange(shape[1])), shape[1]
-        columns = sequence.slip_column
+            states = [self.model.draw_trial(_take(x, self.cell), rng, shape) for x in states]
+            columns, width = np.arange(shape[1]), shape[1]
+            sequence = sequence._replace(slip_column=columns.view(np.uintp))
         slips = [_filled(self.model.slip(x), (shape[0], width)) for x in states]
         was_high, correct, guessed = chain.simulate(sequence, slips[0], slips[-1], table, rng)
         in_force = _take(states[0], columns)
@@ -113,11 +107,11 @@ class Likelihood:
             if value is not states[0][name]:
                 in_force[name] = np.where(was_high, _by_trial(value, columns), in_force[name])
         in_force = {name: np.broadcast_to(value, shape) for name, value in in_force.items()}
-        rt, window = self.model.draw_rt(rng, **in_force), self.window.take(sequence.cell)
+        rt, window = self.model.draw_rt(rng, **in_force), self.window.take(self.cell)
         if guessed.any():
             rt = np.where(guessed, window * (1 - rng.random(shape)), rt)
         if table["doze"].any():
-            rt[rng.random(shape) < table["doze"].take(sequence.cell, axis=1)] = np.nan
+            rt[rng.random(shape) < table["doze"].take(self.cell, axis=1)] = np.nan
         rt[deadline & (rt > window)] = np.nan
         return rt, correct & ~np.isnan(rt)
 
@@ -150,41 +144,52 @@ class Likelihood:
             return [self._rt, np.where(self._surely_low, np.nan, self._rt)]
         return [self._rt, self._rt]
 
-    def _emission(
-        self, rt: np.ndarray, state: Values, doze: np.ndarray, known: tuple | None = None
-    ) -> chain.Emission:
-        """The model's emission, unless it is `known`, with the misses and time-outs put in."""
-        log_density, slip_given_rt = known or self.model.emission(rt, _take(state, self._cell))
+    def _emission(self, rt: np.ndarray, state: Values, doze: np.ndarray) -> chain.Emission:
+        """The model's emission, with the misses and time-outs put in."""
+        log_density, slip_given_rt = self.model.emission(rt, _take(state, self._cell))
         log_density = _filled(log_density, (len(doze), len(rt)))
         log_density[:, self._missed] = 0
         slip = _filled(self.model.slip(state), doze.shape)
         if slip_given_rt is not None:
             slip = np.where(np.isnan(rt), slip.take(self._cell, axis=1), slip_given_rt)
         if len(self._late):
-            # A time-out is a doze, or a decision that outlasts the window.
-            cells, which = self._late_cells
-            log_slow, slip_if_slow = self.model.survival(self.window[cells], _take(state, cells))
-            with np.errstate(divide="ignore"):
-                log_slow = log_slow + np.log1p(-doze[:, cells])
-                log_late = np.logaddexp(log_slow, np.log(doze[:, cells]))
-            log_density[:, self._late] = log_late[:, which]
-            if slip_if_slow is not None:
-                slow = np.exp(log_slow - log_late)
-                usual = self.model.slip(_take(state, cells))
-                slip[:, self._late] = (slow * slip_if_slow + (1 - slow) * usual)[:, which]
+            cells = self._late_cells[0]
+            log_density[:, self._late], *if_late = self._time_outs(
+                _take(state, cells), doze[:, cells]
+            )
+            if if_late:
+                slip[:, self._late] = if_late[0]
         # A sum over drifts may round to just over 1.
         return chain.Emission(log_density, slip if slip_given_rt is None else np.minimum(slip, 1))
 
-    def _nudged_emission(self, rt: np.ndarray, state: Values, table: np.ndarray) -> chain.Emission:
-        """A state's emission, and then again with each of its values nudged."""
-        known = None
-        if hasattr(self.model, "density_slopes") and "sv" not in state:
-            rows = self.model.density_slopes(rt, _take(_nudged(state, [], len(table)), self._cell))
-            rows[1:] *= NUDGE
-            rows[1:] += rows[0]
-            known = rows.reshape(-1, len(rt)), None
-        doze = np.tile(table["doze"], (1 + len(state), 1))
-        return self._emission(rt, _nudged(state, list(state), len(table)), doze, known)
+    def _time_outs(self, state: Values, doze: np.ndarray) -> list[np.ndarray]:
+        """The log chance of a doze, or of a decision that outlasts the window, for the cells with a
+        time-out; and the chance of a slip then, if it is not the usual one."""
+        cells, which = self._late_cells
+        log_slow, slip_if_slow = self.model.survival(self.window[cells], state)
+        with np.errstate(divide="ignore"):
+            log_slow = log_slow + np.log1p(-doze)
+            log_late = np.logaddexp(log_slow, np.log(doze))
+        if slip_if_slow is None:
+            return [log_late[:, which]]
+        slow = np.exp(log_slow - log_late)
+        slip = slow * slip_if_slow + (1 - slow) * self.model.slip(state)
+        return [log_late[:, which], slip[:, which]]
+
+    def _with_slopes(self, rt: np.ndarray, state: Values, doze: np.ndarray) -> chain.Emission:
+        """The emission, followed on a first axis by its derivative by each of the state's values."""
+        if not self.model.knows_slopes(state):
+            return chain.Emission(*_by_nudging(partial(self._emission, rt), state, doze))
+        shape = 1 + len(state), len(doze)
+        log_density = self.model.density_slopes(rt, _take(state, self._cell))
+        log_density = _filled(log_density, (*shape, len(rt)))
+        log_density[..., self._missed] = 0
+        if len(self._late):
+            cells = self._late_cells[0]
+            late = _by_nudging(self._time_outs, _take(state, cells), doze[:, cells])
+            log_density[..., self._late] = late[0]
+        slip = _filled(self.model.slip_slopes(state), (*shape, len(self.window)))
+        return chain.Emission(log_density, slip)
 
     def _forward(self, states: list[Values], table: np.ndarray, *record: np.ndarray) -> np.ndarray:
         rts, sequence = self._rts(table), self._sequence_for(states[0])
@@ -192,15 +197,21 @@ class Likelihood:
         return chain.forward(sequence, (found[0], found[-1]), table, self.trials.edges, *record)
 
 
-def _nudged(values: Values, names: list[str], sets: int) -> Values:
-    """The sets of values as they are, and then again with each of these names nudged in turn."""
-    stacked = {}
-    for name, value in values.items():
-        nudges = np.zeros((1 + len(names), sets, 1))
-        if name in names:
-            nudges[1 + names.index(name)] = NUDGE
-        stacked[name] = (value + nudges).reshape(-1, value.shape[1])
-    return stacked
+def _by_nudging(function: Callable, state: Values, doze: np.ndarray) -> list[np.ndarray]:
+    """Each result of `function(state, doze)`, followed by its derivative by each value.
+
+    One call serves for all, with the sets once as they are and once more for each nudge.
+    """
+    rows, sets = 1 + len(state), len(doze)
+    nudges = np.eye(rows).repeat(sets, axis=1)[1:, :, None] * NUDGE
+    stacked = {
+        name: np.tile(value, (rows * sets // len(value), 1)) + nudge
+        for (name, value), nudge in zip(state.items(), nudges, strict=True)
+    }
+    results = [x.reshape(rows, sets, -1) for x in function(stacked, np.tile(doze, (rows, 1)))]
+    for result in results:
+        result[1:] = (result[1:] - result[0]) / NUDGE
+    return results
 
 
 def _by_trial(value: np.ndarray, cell: np.ndarray) -> np.ndarray:
