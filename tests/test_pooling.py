@@ -2,10 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, logsumexp, softmax
 
 from ruletask import GaussianBAT, fit
-from ruletask.inference.hierarchy import SPREAD_LOG_SD, SPREAD_MEDIANS
+from ruletask.inference import hierarchy
+from ruletask.inference.hierarchy import SPREAD_LOG_SD, SPREAD_MEDIANS, Population
+from ruletask.inference.parallel import Workers
+from ruletask.inference.sampler import converged, diagnose
 
 # With z = 1 and a normal prior on the slope, this is a linear mixed model with a known answer.
 CENTRE, SCALE, NOISE, TRIALS = 1.0, 0.1, 0.1, 6
@@ -62,6 +65,35 @@ def test_pooling_equals_the_exact_mixed_model(within):
     assert (abs(found["mean"] - mean) < 4 * sd / np.sqrt(found["ess"])).all()
     # The SD's own relative standard error is 1/√(2 ESS) for a normal, and up to twice that here.
     assert (abs(found["sd"] / sd - 1) < 8 / np.sqrt(2 * found["ess"])).all()
+
+
+PEAKS, HEIGHTS, WIDTH = np.array([-0.2, 0.2]), np.array([0.35, 0.65]), 0.02
+
+
+def two_peaks(points):
+    parts = np.log(HEIGHTS) - (points - PEAKS) ** 2 / (2 * WIDTH**2)
+    slopes = (softmax(parts, axis=-1) * (PEAKS - points)).sum(axis=-1, keepdims=True)
+    return logsumexp(parts, axis=-1), slopes / WIDTH**2
+
+
+def test_chains_that_cannot_cross_between_peaks_do_not_pass_as_converged():
+    population, rng = Population([1], [False], np.ones((4, 1), bool)), np.random.default_rng(1)
+    alone = [lambda points: two_peaks(points)[0]] * 4
+    *_, points = next(hierarchy.sample_group(two_peaks, alone, population, 500, rng, Workers(1, 0)))
+    assert not converged(*diagnose(points[..., 0]))
+
+
+def test_jumps_carry_a_subject_to_each_peak_as_often_as_they_should():
+    population, rng = Population([1], [False], np.ones((1, 1), bool)), np.random.default_rng(1)
+    chains, mu = 4000, -0.15
+    seen = rng.normal(rng.choice(PEAKS, (200, 1, 1)), WIDTH)
+    jumps = hierarchy._jumps(seen, np.ones((1, 1, 1)))
+    group = np.full((chains, 1), mu), np.zeros((chains, 1))
+    state = hierarchy._state(two_peaks, *group, rng.normal(PEAKS[0], WIDTH, (chains, 1, 1)))
+    for _ in range(30):
+        state = hierarchy._jump(two_peaks, population, state, jumps, rng)
+    masses = HEIGHTS * stats.norm.pdf(PEAKS, mu, np.hypot(SPREAD_MEDIANS[0], WIDTH))
+    assert abs((state.points > 0).mean() - masses[1] / masses.sum()) < 4 * 0.5 / np.sqrt(chains)
 
 
 def test_pooling_gives_the_same_numbers_on_two_cores():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp
 
@@ -61,21 +62,21 @@ def converged(ess: np.ndarray, r_hat: np.ndarray) -> bool:
 
 
 def glide(
-    slopes_at: Callable, log_density: Callable, start: tuple, step: float, rng: Generator
+    slopes_at: Callable, log_density: Callable, start: tuple, step: ArrayLike, rng: Generator
 ) -> tuple:
     """A Hamiltonian move for each row of roughly standard normal noise: (its end, its chance).
 
     `slopes_at` takes noise, and gives the log density's slopes and a state, which `log_density`
     takes. `start` is noise with those two. Standard normal noise would circle with its momentum,
     which is followed exactly, so only the rest of the force needs steps. Capping that force keeps
-    a wild path finite, and the draws exact.
+    a wild path finite, and the draws exact. Each row may have its own longest `step`.
     """
     noise, slopes, state = start
-    length = rng.uniform(1.2, 2.2)
-    steps = int(np.ceil(length / (step * rng.uniform(0.6, 1.2))))
-    angle, momentum = length / steps, rng.standard_normal(noise.shape)
+    length, longest = rng.uniform(1.2, 2.2), np.multiply(step, rng.uniform(0.6, 1.2))
+    steps = min(int(np.ceil(length / longest.min())), _MOST_STEPS)
+    angle, momentum = np.minimum(length / steps, longest), rng.standard_normal(noise.shape)
     energy = np.vecdot(momentum, momentum) / 2 - log_density(state)
-    for _ in range(min(steps, _MOST_STEPS)):
+    for _ in range(steps):
         momentum += angle / 2 * np.clip(slopes + noise, -_MOST_FORCE, _MOST_FORCE)
         noise, momentum = (
             np.cos(angle) * noise + np.sin(angle) * momentum,

@@ -177,7 +177,7 @@ def add_slopes(
             density_column, slip_column = density_columns[t], slip_columns[t]
             log_density, slip = densities[0, s, density_column], slips[0, s, slip_column]
             memory, right, wrong = cell.memory, _MAY_BE_RIGHT[outcome], _MAY_BE_WRONG[outcome]
-            # What it is worth to the other trials that this one is spared, and how much more if not.
+            # What it is worth to the other trials that this one is spared, and the gain if not.
             rise = alpha * (gamma[s, t, 1] - gamma[s, t, 0])
             gain = rise * (1 - state * cell.persistence)
             spared = alpha * gamma[s, t, 1] - gain

@@ -177,7 +177,7 @@ class Likelihood:
         return [log_late[:, which], slip[:, which]]
 
     def _with_slopes(self, rt: np.ndarray, state: Values, doze: np.ndarray) -> chain.Emission:
-        """The emission, followed on a first axis by its derivative by each of the state's values."""
+        """Along a first axis: the emission, then its derivative by each of the state's values."""
         if not self.model.knows_slopes(state):
             return chain.Emission(*_by_nudging(partial(self._emission, rt), state, doze))
         shape = 1 + len(state), len(doze)
