@@ -199,24 +199,24 @@ class _Gliders(_Particles):
         self.log_likelihood, self.rng = particles.log_likelihood, particles.rng
         self.gradient, self.count, self.step = gradient, _GLIDERS, 0.3
         self.resample(particles.points, particles.values, np.ones(particles.count))
+        self.slopes = gradient(self.points)[1]
 
     def warm_up(self) -> Mixture:
         """Learn the posterior's shape and a step size, and return a mixture like the posterior."""
-        seen = [(self.points, self.gradient(self.points)[1])]
+        seen = [(self.points, self.slopes)]
         for moves in 2, 3, 5, 10, 10:
             points, slopes = map(np.concatenate, zip(*seen[len(seen) // 2 :], strict=True))
             floor = 1e-12 * np.eye(points.shape[1])
             oddness, axes = balance(np.cov(points.T) + floor, np.cov((slopes - points).T) + floor)
             self.centre, self.whiten = points.mean(axis=0), axes * np.maximum(oddness, 1) ** 0.25
             for _ in range(moves):
-                chance, slopes = self.glide()
-                self.step = min(self.step * np.exp(chance - ACCEPTANCE), 2)
-                seen.append((self.points, slopes))
+                self.step = min(self.step * np.exp(self.glide() - ACCEPTANCE), 2)
+                seen.append((self.points, self.slopes))
         points = np.concatenate([points for points, _ in seen[-20:-2]])
         return fit_mixture(points, np.ones(len(points)), self.rng, 3)
 
-    def glide(self) -> tuple[float, np.ndarray]:
-        """The mean chance that the move was accepted, and the slopes where the particles are."""
+    def glide(self) -> float:
+        """Make a Hamiltonian move, and return its mean chance of being accepted."""
         factor = np.linalg.inv(self.whiten)
 
         def slopes_at(noise: np.ndarray) -> tuple:
@@ -228,15 +228,20 @@ class _Gliders(_Particles):
             return _log_prior(state[0]) + state[1]
 
         noise = (self.points - self.centre) @ self.whiten
-        force, before = slopes_at(noise)
+        force = (self.slopes - self.points) @ factor.T
+        before = self.points, self.values, self.slopes
         after, chance = glide(slopes_at, log_density, (noise, force, before), self.step, self.rng)
         taken = self.rng.random(self.count) < chance
-        self.points, self.values, slopes = choose(taken, after, before)
-        return chance.mean(), slopes
+        self.points, self.values, self.slopes = choose(taken, after, before)
+        return chance.mean()
 
     def move(self, mixture: Mixture, power: float, *, jump: bool) -> tuple:
         self.glide()
-        return 1.0, *super().move(mixture, power, jump=True)[1:]
+        before = self.points
+        _, offered, held = super().move(mixture, power, jump=True)
+        if (jumped := np.any(self.points != before, axis=1)).any():
+            self.slopes[jumped] = self.gradient(self.points[jumped])[1]
+        return 1.0, offered, held
 
 
 def explore(log_likelihood: Batched, dimensions: int, rng: Generator) -> np.ndarray:
