@@ -113,7 +113,7 @@ def forward(
     result = np.empty((len(table), len(edges) - 1))
     for s, subject in np.ndindex(result.shape):
         low, high, log_scale = 1.0, 0.0, 0.0
-        for t in range(edges[subject], edges[subject + 1]):
+        for t in range(np.uintp(edges[subject]), np.uintp(edges[subject + 1])):
             if first[t]:
                 low, high = low + high, 0.0
             outcome, cell, column = outcomes[t], table[s, cells[t]], slip_columns[t]
@@ -225,18 +225,19 @@ def simulate(
     """Draw (was in the high state, was correct, was a guess), each of shape (sets, trials)."""
     drawn = np.empty((3, len(table), len(trials.first)), dtype=np.bool_)
     high = False
-    for s, t in np.ndindex(drawn.shape[1:]):
-        high, cell = high and not trials.first[t], table[s, trials.cell[t]]
-        guess = _happens(cell.lapse, rng)
-        # A guess is right half of the time, and if wrong is blamed as a slip would be.
-        remembered = guess or _happens(cell.memory, rng)
-        column = trials.slip_column[t]
-        slip = slip_high[s, column] if high else slip_low[s, column]
-        slipped = rng.random() < (0.5 if guess else slip)
-        drawn[0, s, t], drawn[1, s, t], drawn[2, s, t] = high, remembered != slipped, guess
-        if slipped:
-            trigger = cell.after_slip if remembered else cell.after_fluke
-        else:
-            trigger = 0.0 if remembered else cell.after_forgetting
-        high = _happens(trigger, rng) or (high and _happens(cell.persistence, rng))
+    for s in range(len(table)):
+        for t in range(len(trials.first)):
+            high, cell = high and not trials.first[t], table[s, trials.cell[t]]
+            guess = _happens(cell.lapse, rng)
+            # A guess is right half of the time, and if wrong is blamed as a slip would be.
+            remembered = guess or _happens(cell.memory, rng)
+            column = trials.slip_column[t]
+            slip = slip_high[s, column] if high else slip_low[s, column]
+            slipped = rng.random() < (0.5 if guess else slip)
+            drawn[0, s, t], drawn[1, s, t], drawn[2, s, t] = high, remembered != slipped, guess
+            if slipped:
+                trigger = cell.after_slip if remembered else cell.after_fluke
+            else:
+                trigger = 0.0 if remembered else cell.after_forgetting
+            high = _happens(trigger, rng) or (high and _happens(cell.persistence, rng))
     return drawn
