@@ -21,7 +21,7 @@ class Sequence(NamedTuple):
 
     outcome: np.ndarray  # ERROR, CORRECT, MISS or TIMED_OUT
     first: np.ndarray  # the trial starts a session
-    # The columns are unsigned, which spares the passes a test for counting from the end.
+    # Columns are unsigned, so that numba need not allow for negative indices.
     cell: np.ndarray  # its column in the transition table
     density_column: np.ndarray  # its columns in the emission
     slip_column: np.ndarray
@@ -184,19 +184,16 @@ def add_slopes(
             earned, fluke = right * spared, right * (spared + cell.after_fluke * gain)
             slipped = wrong * (spared + cell.after_slip * gain)
             forgot = wrong * (spared + cell.after_forgetting * gain)
-            remembered, lost = (
-                (1 - slip) * earned + slip * slipped,
-                slip * fluke + (1 - slip) * forgot,
-            )
+            remembered = (1 - slip) * earned + slip * slipped
+            lost = slip * fluke + (1 - slip) * forgot
             # The chances, given all the trials, of a decision and of a guess in this state.
             decision = decided * (memory * remembered + (1 - memory) * lost)
             guess = guessed * (earned + slipped) / 2
             slopes.memory += decided * (remembered - lost)
             slopes.lapse += guess / cell.lapse - decision / (1 - cell.lapse)
             if outcome == TIMED_OUT:
-                slopes.doze += guess / cell.doze + decision * math.expm1(-log_density) / (
-                    1 - cell.doze
-                )
+                by_doze = math.expm1(-log_density) / (1 - cell.doze)
+                slopes.doze += guess / cell.doze + decision * by_doze
             elif outcome != MISS:
                 slopes.doze -= (decision + guess) / (1 - cell.doze)
             slopes.after_fluke += gain * right * decided * (1 - memory) * slip

@@ -112,6 +112,7 @@ class DDM(Model):
         return high
 
     def parameter_slopes(self, values: Values, low: Values, high: Values) -> Values:
+        """The chain rule, taken back through `low_state` and `changed`."""
         by_drift = low["v"] + high["v"] * values.get("v_factor", 1)
         by_delay = high["t0"] * (values["t0"] + values.get("delay", 0) > 0)
         return {name: low[name] + high[name] for name in low} | {

@@ -41,9 +41,10 @@ class Likelihood:
         place = np.argsort(order) if reused else np.arange(len(cell))
         columns = (x.view(np.uintp) for x in (cell, place, cell))
         self.cell, self.sequence = cell, chain.Sequence(outcome, trials.first, *columns)
-        self._rt, self._cell, self._surely_low = trials.rt[order], cell[order], surely_low[order]
+        self._rt, self._rt_cell = trials.rt[order], cell[order]
+        self._surely_low = surely_low[order]
         self._late = np.flatnonzero(late[order])
-        self._late_cells = np.unique(self._cell[self._late], return_inverse=True)
+        self._late_cells = np.unique(self._rt_cell[self._late], return_inverse=True)
         self._missed = np.flatnonzero(outcome[order] == chain.MISS)
 
     def __call__(self, values: Values) -> np.ndarray:
@@ -146,19 +147,18 @@ class Likelihood:
 
     def _emission(self, rt: np.ndarray, state: Values, doze: np.ndarray) -> chain.Emission:
         """The model's emission, with the misses and time-outs put in."""
-        log_density, slip_given_rt = self.model.emission(rt, _take(state, self._cell))
+        log_density, slip_given_rt = self.model.emission(rt, _take(state, self._rt_cell))
         log_density = _filled(log_density, (len(doze), len(rt)))
         log_density[:, self._missed] = 0
         slip = _filled(self.model.slip(state), doze.shape)
         if slip_given_rt is not None:
-            slip = np.where(np.isnan(rt), slip.take(self._cell, axis=1), slip_given_rt)
+            slip = np.where(np.isnan(rt), slip.take(self._rt_cell, axis=1), slip_given_rt)
         if len(self._late):
             cells = self._late_cells[0]
-            log_density[:, self._late], *if_late = self._time_outs(
-                _take(state, cells), doze[:, cells]
-            )
-            if if_late:
-                slip[:, self._late] = if_late[0]
+            log_late, *slip_if_late = self._time_outs(_take(state, cells), doze[:, cells])
+            log_density[:, self._late] = log_late
+            if slip_if_late:
+                slip[:, self._late] = slip_if_late[0]
         # A sum over drifts may round to just over 1.
         return chain.Emission(log_density, slip if slip_given_rt is None else np.minimum(slip, 1))
 
@@ -181,7 +181,7 @@ class Likelihood:
         if not self.model.knows_slopes(state):
             return chain.Emission(*_by_nudging(partial(self._emission, rt), state, doze))
         shape = 1 + len(state), len(doze)
-        log_density = self.model.density_slopes(rt, _take(state, self._cell))
+        log_density = self.model.density_slopes(rt, _take(state, self._rt_cell))
         log_density = _filled(log_density, (*shape, len(rt)))
         log_density[..., self._missed] = 0
         if len(self._late):
