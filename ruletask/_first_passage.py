@@ -55,7 +55,7 @@ def _apply(fill: Callable, results: int, *arrays: np.ndarray) -> np.ndarray:
     table = math.prod(shape[:-1]), math.prod(shape[-1:])
     if len(shape) > 2:
         arrays = tuple(np.broadcast_to(x, shape).reshape(table) for x in arrays)
-    out = np.empty((results, *table))
+    out = np.zeros((results, *table))
     plain = [np.array(x, copy=not x.flags.writeable or None, order="C", ndmin=2) for x in arrays]
     fill(*plain, out)
     return out.reshape(results, *shape)
@@ -192,14 +192,15 @@ def _fill_density(
     for i in range(t.shape[0]):
         for j in range(t.shape[1]):
             start, end, width = t[i, j] - spread[i, j], t[i, j], spread[i, j]
+            if not 0 < end < np.inf:
+                out[0, i, j] = end if math.isnan(end) else -np.inf
+                continue
             # Neighbouring trials often share their parameters, and so the series' coefficients.
             if held != (v[i, j], a[i, j], width):
                 held, s = (v[i, j], a[i, j], width), _series_of(v[i, j], a[i, j])
                 if width > 0:
                     decay, shrink = math.exp(-s.rate * width), math.exp(-s.gap * width)
-            if not 0 < end < np.inf:
-                found, by_t, by_width, travel = end if math.isnan(end) else -np.inf, 0.0, 0.0, 0.0
-            elif _is_flat(end, width, s):
+            if _is_flat(end, width, s):
                 found, by_t = _log_density_at(end - width / 2, s)
                 by_width, travel = -by_t / 2, s.v * end
             elif start >= _EARLY * s.a**2:

@@ -4,12 +4,13 @@ Scores give estimates, such as v[stress] or a:theta. Estimates give each paramet
 cell: a group of one subject's trials that share a row of every design matrix.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import ndtr, ndtri
 
 from ruletask.fitting.plan import MOST_ESTIMATES, Plan, find_levels, link
@@ -142,9 +143,10 @@ class Scale:
             for name, (source, _) in self.model.added_to.items()
             if name in index and source in self.parameters
         }
-        # The estimates whose scores also move other estimates.
+        # For derivatives, a score that leads other estimates is nudged alone, and the rest at once.
         leads = [self.model.added_to[name][0] for name in self.meet] + list(plan.covariates)
-        self.leads = np.isin(names, leads)
+        self.leads = alone = np.isin(names, leads)
+        self.nudges = NUDGE * np.vstack([0 * alone, ~alone, np.eye(len(alone))[alone]])
         self.reported, self.examples = list(estimates), {}
         sources = [name for name in ("beta_low", "beta_high", "step") if name in index]
         for name in (
@@ -195,7 +197,8 @@ class Scale:
         """A quadratic spline. Kinks would let a processor's last digits steer a long chain."""
         place = np.clip((scores - _SCORES[0]) / _SPACING, 1, len(_SCORES) - 2)
         nearest = np.rint(place).astype(int)
-        low, middle, high = (self.quantiles[estimate, nearest + k] for k in (-1, 0, 1))
+        entry = estimate * len(_SCORES) + nearest
+        low, middle, high = (self.quantiles.take(entry + k) for k in (-1, 0, 1))
         up = place - nearest + 0.5
         return middle + ((low - middle) * (1 - up) ** 2 + (high - middle) * up**2) / 2
 
@@ -255,33 +258,32 @@ class Subjects:
 
     def gradient(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood, and its derivative by each score, from the chain rule."""
-        # A score that moves other estimates is nudged by itself, and all the rest at once.
-        leads = self.scale.leads
-        nudges = NUDGE * np.vstack([0 * leads, ~leads, np.eye(len(leads))[leads]])
-        natural = self.scale.natural(scores + nudges[:, None, None], self.present)
-        values, free = self.values(natural[0]), [x for x in self.places if ":" not in x]
+        nudged = self.scale.natural(scores + self.scale.nudges[:, None, None], self.present)
+        natural, rates = nudged[0], (nudged[1:] - nudged[0]) / NUDGE
+        values = self.values(natural)
         with np.errstate(invalid="ignore"):  # Where a trial is impossible, the slope is not used.
-            result, by_value = self.likelihood.gradient(values)
-        by_estimate = np.zeros(scores.size)
-        starts = np.arange(0, scores.size, self.present.size)[:, None]
-        for name in free:
-            by_cell = {name: by_value[name]}
-            if coefficients := self.scale.coefficients[name]:
-                parameter = self.scale.parameters[name]
-                by_link = by_value[name] * _link_rate(parameter, values[name])
-                estimate = natural[0].take(starts + self.places[name])
-                by_cell[name] = by_link / _link_rate(parameter, estimate)
-                by_cell |= {each: by_link * self.covariates[each] for each in coefficients}
-            for each, slope in by_cell.items():
-                places = (starts + self.places[each]).ravel()
-                slope = slope if slope.size == places.size else slope.sum(axis=1)
-                by_estimate += np.bincount(places, slope.ravel(), scores.size)
-        with np.errstate(invalid="ignore"):
-            parts = (natural[1:] - natural[0]) / NUDGE * by_estimate.reshape(scores.shape)
+            result, by_cell = self.likelihood.gradient(values)
+            for name, coefficients in self.scale.coefficients.items():
+                if coefficients:
+                    parameter = self.scale.parameters[name]
+                    by_link = by_cell[name] * _link_rate(parameter, values[name])
+                    estimate = natural.reshape(len(scores), -1).take(self.places[name], axis=1)
+                    by_cell[name] = by_link / _link_rate(parameter, estimate)
+                    by_cell |= {each: by_link * self.covariates[each] for each in coefficients}
+            by_estimate = self._cells_of @ np.concatenate([by_cell[name].T for name in self.places])
+            parts = rates * by_estimate.T.reshape(scores.shape)
         parts[~np.isfinite(parts)] = 0
         slopes = parts[0]
-        slopes[..., leads] = np.moveaxis(parts[1:].sum(axis=-1), 0, -1)
+        slopes[..., self.scale.leads] = parts[1:].sum(axis=-1).transpose(1, 2, 0)
         return result, slopes
+
+    @cached_property
+    def _cells_of(self) -> sparse.csr_array:
+        """For each subject's estimates, the cells that use them, among those of every name."""
+        cells = len(self.likelihood.window)
+        rows = np.concatenate([np.broadcast_to(x, cells) for x in self.places.values()])
+        entries = np.ones(len(rows)), (rows, np.arange(len(rows)))
+        return sparse.csr_array(entries, shape=(self.present.size, len(rows)))
 
     def padded(self, scores: np.ndarray) -> np.ndarray:
         """One subject's scores (sets, present estimates), with zeros for those not present."""

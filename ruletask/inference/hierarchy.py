@@ -137,7 +137,7 @@ class _Frame:
         self.freedom = (self.factor**2).sum(axis=2)
 
     def values(self, of_group: np.ndarray, of_subjects: np.ndarray) -> tuple[np.ndarray, ...]:
-        of_mu, of_spreads = np.split(of_group, [len(self.variances)], axis=1)
+        of_mu, of_spreads = of_group[:, : len(self.variances)], of_group[:, len(self.variances) :]
         mu = self.group_mean + of_mu @ self.group_factor.T
         spreads = self.centre + self.width * of_spreads
         expected = self.pull - np.matvec(self.coupling, mu[:, None])
