@@ -97,15 +97,19 @@ def two_cores(quick):
         )
 
 
-def time_and_memory(subjects, trials, draws):
+def time_and_memory(work):
     """CPU seconds of a fit, and the peak bytes that it allocates in a second, traced run."""
-    work = partial(quiet_fit, DiffusionBAT(), study(subjects, trials), draws=draws, seed=1)
-    seconds, _ = timed(work)
+    seconds, result = timed(work)
     tracemalloc.start()
     work()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return np.array([seconds, peak])
+    return np.array([seconds, peak]), result
+
+
+def cost_apart(subjects, trials, draws):
+    work = partial(quiet_fit, DiffusionBAT(), study(subjects, trials), draws=draws, seed=1)
+    return time_and_memory(work)[0]
 
 
 def growth(quick):
@@ -115,10 +119,10 @@ def growth(quick):
         else dict(subjects=10, trials=TRIALS, draws=1000)
     )
     quiet_fit(DiffusionBAT(), study(1, TRIALS), seed=1)
-    base = time_and_memory(**usual)
+    base = cost_apart(**usual)
     for grown in [None, *usual]:
         sizes = {name: size * (10 if name == grown else 1) for name, size in usual.items()}
-        seconds, peak = cost = time_and_memory(**sizes) if grown else base
+        seconds, peak = cost = cost_apart(**sizes) if grown else base
         yield (
             "Ten times the work",
             {
@@ -177,15 +181,12 @@ def many_subjects(quick):
 def group_growth(quick):
     work, costs = partial(quiet_fit, DDM(), seed=1, **post_error_options(False)), []
     work(post_error_study(2, 100))
-    idle = resident_bytes()
     for subjects in (3, 30) if quick else (30, 300):
-        (seconds, result), peak = with_peak(
-            partial(timed, partial(work, post_error_study(subjects, 400)))
-        )
-        costs.append(np.array([seconds, peak - idle]))
+        cost, result = time_and_memory(partial(work, post_error_study(subjects, 400)))
+        costs.append(cost)
         row = {"People": f"{subjects}", "Unconverged": f"{len(result.unconverged)}"}
-        row |= {"Time": duration(seconds), "Added memory": f"{figure((peak - idle) / 1e6)} MB"}
-        yield "A hierarchical fit", row | {"Linear": verdict((costs[-1] <= 11 * costs[0]).all())}
+        row |= {"Time": duration(cost[0]), "Peak allocated": f"{figure(cost[1] / 1e6)} MB"}
+        yield "A hierarchical fit", row | {"Linear": verdict((cost <= 11 * costs[0]).all())}
 
 
 def more_estimates(quick):
