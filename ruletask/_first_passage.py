@@ -15,23 +15,24 @@ import numpy as np
 from numpy.polynomial import chebyshev, legendre
 from scipy.special import erfcx
 
-from ruletask._compiled import inline, kernel
+from ruletask._compiled import exp, filled, inline, kernel, polynomial
 
 # Until t = 0.04 a², one early term is within 1e-10 of the sum. From then on, six late terms are.
 _EARLY = 0.04
 _ODD = (1.0, 3.0, 5.0, 7.0, 9.0, 11.0)
 _ODD_BY_POWER = tuple(odd * k * (k + 1) / 2 for k, odd in enumerate(_ODD))
-_FINE_RULE, _PANEL_RULE = (np.array(legendre.leggauss(n)).T for n in (48, 6))
+_FINE_RULE = np.array(legendre.leggauss(48)).T
+_NODES, _NODE_WEIGHTS = legendre.leggauss(8)
 
 
 def log_density(t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The log density of a decision at either bound."""
-    return _apply(_fill_density, 1, t, v, a, spread)[0]
+    return _density(1, t, v, a, spread)[0]
 
 
 def log_density_with_slopes(t: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
     """Given (v, a, spread): that log density, and its derivatives by v, a, a delay and spread."""
-    return _apply(_fill_density, 5, t, *parameters)
+    return _density(5, t, *parameters)
 
 
 def log_density_with_sv(t: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
@@ -47,6 +48,15 @@ def log_survival(t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray
 def sample(v: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Exact decision times, for drifts and separations of one shape."""
     return _draw(v.flatten(), a.flatten(), rng).reshape(v.shape)
+
+
+def _density(results: int, *arrays: np.ndarray) -> np.ndarray:
+    if np.count_nonzero(arrays[-1]):
+        return _apply(_fill_density, results, *arrays)
+    shape = np.broadcast(*arrays).shape
+    out = np.empty((results, math.prod(shape)))
+    _fill_without_spread(*(filled(x, shape).ravel() for x in arrays[:-1]), out)
+    return out.reshape(results, *shape)
 
 
 def _apply(fill: Callable, results: int, *arrays: np.ndarray) -> np.ndarray:
@@ -97,16 +107,59 @@ def _sum(c: tuple[float, ...], q: float) -> float:
 
 
 @inline
-def _log_density_at(t: float, s: _Series) -> tuple[float, float]:
-    """The log density, and its derivative."""
-    if t < _EARLY * s.a**2:
-        height = s.a / (2 * s.beta * t * math.sqrt(2 * math.pi * t))
-        slope = (s.a / t) ** 2 / 8 - s.v**2 / 2 - 1.5 / t
-        return math.log(height) - (s.a / 2 - s.v * t) ** 2 / (2 * t), slope
-    q = math.exp(-s.gap * t)
+def _driftless(t: float, a: float) -> tuple[float, float, float]:
+    """With no drift, at one bound: (log scale, density, the log density's derivative by t)."""
+    u = t / a**2
+    if u < _EARLY:
+        return -1 / (8 * u), 1 / (2 * t * math.sqrt(2 * math.pi * u)), (1 / (8 * u) - 1.5) / t
+    q = exp(-4 * math.pi**2 * u)
     series = _sum(_ODD, q)
-    slope = -s.rate - s.gap * _sum(_ODD_BY_POWER, q) / series
-    return s.log_factor - s.rate * t + math.log(series), slope
+    slope = -((math.pi / a) ** 2) * (0.5 + 4 * _sum(_ODD_BY_POWER, q) / series)
+    return -(math.pi**2) * u / 2, math.pi / a**2 * series, slope
+
+
+@inline
+def _over_drifts(t: float, v: float, a: float, sv: float) -> tuple[float, float, float]:
+    """With a normal drift, at either bound: (log scale, density, the lower bound's share)."""
+    widening = 1 + sv * sv * t
+    scale, driftless, _ = _driftless(t, a)
+    scale += ((sv * a / 2) ** 2 + abs(v) * a - v * v * t) / (2 * widening)
+    odds = exp(-abs(v) * a / widening)
+    lower_share = (odds if v > 0 else 1.0) / (1 + odds)
+    return scale, driftless * (1 + odds) / math.sqrt(widening), lower_share
+
+
+@inline
+def _without_spread(t: float, v: float, a: float) -> tuple:
+    """(log scale, density, the log density's derivatives by v, by t and by a spread)."""
+    scale, density, lower_share = _over_drifts(t, v, a, 0.0)
+    by_t = _driftless(t, a)[2] - v * v / 2
+    return scale, density, (a * (0.5 - lower_share) - v * t, by_t, -by_t / 2)
+
+
+@inline
+def _slopes(t: float, v: float, a: float, spread: float, by: tuple) -> tuple:
+    """From derivatives by v, t and the spread, those by v, a, a delay and the spread."""
+    by_v, by_t, by_spread = by
+    # Scaling a by λ, times by λ² and v by 1/λ scales the density by 1/λ².
+    return by_v, (v * by_v - 2 * (1 + t * by_t + spread * by_spread)) / a, -by_t, by_spread
+
+
+@inline
+def _if_possible(t: float, log_density: float) -> float:
+    return log_density if 0 < t < np.inf else t if math.isnan(t) else -np.inf
+
+
+@kernel
+def _fill_without_spread(t: np.ndarray, v: np.ndarray, a: np.ndarray, out: np.ndarray) -> None:
+    densities = np.empty(len(t))
+    for j in range(len(t)):
+        out[0, j], densities[j], by = _without_spread(t[j], v[j], a[j])
+        if len(out) > 1:
+            out[1, j], out[2, j], out[3, j], out[4, j] = _slopes(t[j], v[j], a[j], 0.0, by)
+    # The logarithms have a loop to themselves, so that the first can take several trials at once.
+    for j in range(len(t)):
+        out[0, j] = _if_possible(t[j], out[0, j] + math.log(densities[j]))
 
 
 def _erfcx_polynomial() -> np.ndarray:
@@ -122,10 +175,7 @@ _ERFCX = _erfcx_polynomial()
 @inline
 def _erfcx(x: float) -> float:
     """exp(x²) erfc(x) for x ≥ 0, which numba lacks. Unlike erfc, it never underflows."""
-    c, u, total = _ERFCX, (x - 4) / (x + 4), 0.0
-    for k in range(16, -1, -4):  # Four powers at a time, which the processor can overlap.
-        total = total * u**4 + (c[k] + c[k + 1] * u + (c[k + 2] + c[k + 3] * u) * u**2)
-    return total / (1 + x)
+    return polynomial(_ERFCX, (x - 4) / (x + 4)) / (1 + x)
 
 
 class _Passage(NamedTuple):
@@ -173,13 +223,14 @@ def _is_flat(t: float, spread: float, s: _Series) -> bool:
 
 
 @inline
-def _between(before: _Passage, after: _Passage, width: float) -> tuple:
-    """The log of the mean density, its derivatives by t and by the width, and the mean of v t."""
+def _between(before: _Passage, after: _Passage, width: float, v: float, s: _Series) -> tuple:
+    """The mean density from `before` to `after`, in the form of `_without_spread`."""
     weight = 1.0 if before.scale == after.scale else math.exp(before.scale - after.scale)
     mass = max(after.mass - weight * before.mass, 0.0)
     entering, leaving = after.density / mass, weight * before.density / mass
     travel = (after.travel - weight * before.travel) / mass
-    return after.scale + math.log(mass / width), entering - leaving, leaving - 1 / width, travel
+    by_v = math.copysign(1, v) * (s.a * (s.beta - 0.5) - travel)
+    return after.scale, mass / width, (by_v, entering - leaving, leaving - 1 / width)
 
 
 @kernel
@@ -193,7 +244,7 @@ def _fill_density(
         for j in range(t.shape[1]):
             start, end, width = t[i, j] - spread[i, j], t[i, j], spread[i, j]
             if not 0 < end < np.inf:
-                out[0, i, j] = end if math.isnan(end) else -np.inf
+                out[0, i, j] = _if_possible(end, 0.0)
                 continue
             # Neighbouring trials often share their parameters, and so the series' coefficients.
             if held != (v[i, j], a[i, j], width):
@@ -201,21 +252,18 @@ def _fill_density(
                 if width > 0:
                     decay, shrink = math.exp(-s.rate * width), math.exp(-s.gap * width)
             if _is_flat(end, width, s):
-                found, by_t = _log_density_at(end - width / 2, s)
-                by_width, travel = -by_t / 2, s.v * end
+                scale, density, by = _without_spread(end - width / 2, v[i, j], s.a)
             elif start >= _EARLY * s.a**2:
                 q, scale = math.exp(-s.gap * start), s.log_factor - s.rate * start
                 before = _late(start, q, scale, 1.0, s)
                 after = _late(end, q * shrink, scale, decay, s)
-                found, by_t, by_width, travel = _between(before, after, width)
+                scale, density, by = _between(before, after, width, v[i, j], s)
             else:
-                found, by_t, by_width, travel = _between(_cdf(start, s), _cdf(end, s), width)
-            out[0, i, j] = found
+                scale, density, by = _between(_cdf(start, s), _cdf(end, s), width, v[i, j], s)
+            out[0, i, j] = scale + math.log(density)
             if len(out) > 1:
-                by_v = math.copysign(1, v[i, j]) * (s.a * (s.beta - 0.5) - travel)
-                # Scaling a by λ, times by λ² and v by 1/λ scales the density by 1/λ².
-                by_a = (v[i, j] * by_v - 2 * (1 + end * by_t + width * by_width)) / s.a
-                out[1, i, j], out[2, i, j], out[3, i, j], out[4, i, j] = by_v, by_a, -by_t, by_width
+                slopes = _slopes(end, v[i, j], s.a, width, by)
+                out[1, i, j], out[2, i, j], out[3, i, j], out[4, i, j] = slopes
 
 
 @inline
@@ -236,6 +284,8 @@ def _log_mean_survival(start: float, span: float, s: _Series) -> float:
             fall = rate * (1 - early_share) * span
             term = (-1) ** k * s.tail[k] * math.exp(s.log_factor - rate * late - scale)
             mean += (1 - early_share) * term * (-math.expm1(-fall) / fall if fall else 1.0)
+            if abs(term) < 1e-17 * mean:
+                break
     return scale + math.log(mean)
 
 
@@ -259,25 +309,11 @@ def _log_survival_at(t: float, v: float, a: float, spread: float) -> float:
 
 
 @inline
-def _over_drifts(t: float, v: float, a: float, sv: float) -> tuple[float, float, float]:
-    """With a normal drift, at either bound: (log scale, density, the lower bound's share)."""
-    widening = 1 + sv * sv * t
-    scale = ((sv * a / 2) ** 2 + abs(v) * a - v * v * t) / (2 * widening)
-    if t < _EARLY * a * a:
-        scale -= a * a / (8 * t)
-        driftless = a / (2 * t * math.sqrt(2 * math.pi * t))
-    else:
-        scale -= (math.pi / a) ** 2 * t / 2
-        driftless = math.pi / a**2 * _sum(_ODD, math.exp(-((2 * math.pi / a) ** 2) * t))
-    odds = math.exp(-abs(v) * a / widening)
-    lower_share = (odds if v > 0 else 1.0) / (1 + odds)
-    return scale, driftless * (1 + odds) / math.sqrt(widening), lower_share
-
-
-@kernel
-def _with_varying_drift(t: float, v: float, a: float, spread: float, sv: float) -> tuple:
-    if not t > 0:
-        return (t if math.isnan(t) else -np.inf), 0.5
+def _with_varying_drift(
+    t: float, v: float, a: float, spread: float, sv: float, nodes: np.ndarray
+) -> tuple:
+    if not 0 < t < np.inf:
+        return _if_possible(t, 0.0), 0.5
     if spread <= 1e-9 * t:
         scale, density, lower_share = _over_drifts(t, v, a, sv)
         return scale + math.log(density), lower_share
@@ -289,11 +325,14 @@ def _with_varying_drift(t: float, v: float, a: float, spread: float, sv: float) 
         start = max(0.45 * end, end - 10 / (v * v + (math.pi / a) ** 2), 1 / (1 / end + 40 / a**2))
         start = max(min(start, end - (t - first) / 1000), first)
         before = total
-        for node, weight in _PANEL_RULE:
-            time = start + (end - start) * (1 + node) / 2
-            scale, density, lower_share = _over_drifts(time, v, a, sv)
-            mass = weight * (end - start) / 2 * density * math.exp(scale - peak)
-            total, lower = total + mass, lower + mass * lower_share
+        for k in range(nodes.shape[1]):
+            scale, density, lower_share = _over_drifts(
+                start + (end - start) * (1 + _NODES[k]) / 2, v, a, sv
+            )
+            nodes[0, k], nodes[1, k] = density * exp(scale - peak), lower_share
+        for k in range(len(_NODES)):
+            mass = _NODE_WEIGHTS[k] * (end - start) / 2 * nodes[0, k]
+            total, lower = total + mass, lower + mass * nodes[1, k]
         end = start if total - before >= 1e-6 * total else first
     return peak + math.log(total / spread), lower / total if total > 0 else 0.5
 
@@ -303,8 +342,11 @@ def _fill_with_sv(
     t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray, sv: np.ndarray, out: np.ndarray
 ) -> None:
     t, v, a, spread, sv = np.broadcast_arrays(t, v, a, spread, sv)
-    for k in np.ndindex(t.shape):
-        out[0][k], out[1][k] = _with_varying_drift(t[k], v[k], a[k], spread[k], sv[k])
+    nodes = np.empty((2, len(_NODES)))
+    for i, j in np.ndindex(t.shape):
+        out[0, i, j], out[1, i, j] = _with_varying_drift(
+            t[i, j], v[i, j], a[i, j], spread[i, j], sv[i, j], nodes
+        )
 
 
 @inline

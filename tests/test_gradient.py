@@ -16,6 +16,7 @@ MODELS = {
     "graded": (DDM("graded"), {"v": "level", "a": "~ x", "memory": "~ x", "delay": "~ x"}, {}),
     "one trial": (DDM(), {"t0": "level"}, {"persistence": 0, "t0_range": 0}),
     "varying drift": (DDM("bayesian", free_sv=True), {"sv": "level"}, {"t0_range": 0, "doze": 0}),
+    "sv fixed at zero": (DDM(), {"v": "level"}, {"sv": 0}),
     "no adaptation": (DDM("none"), "level", {}),
     "diffusion observer": (DiffusionBAT(), {"step": "level"}, {}),
     "gaussian observer": (GaussianBAT(), "level", {"lapse": 0}),

@@ -4,6 +4,7 @@ Scores give estimates, such as v[stress] or a:theta. Estimates give each paramet
 cell: a group of one subject's trials that share a row of every design matrix.
 """
 
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from scipy import sparse
 from scipy.special import ndtr, ndtri
 
 from ruletask.fitting.plan import MOST_ESTIMATES, Plan, find_levels, link
+from ruletask.models.chain import PARAMETERS
 from ruletask.models.likelihood import NUDGE, Likelihood, Values
 from ruletask.trials.table import Columns, columns, has_deadline, windows
 
@@ -216,10 +218,12 @@ class Subjects:
         self.span = span = slice(edges[0], edges[-1])
         self.deadline = design.deadline[span]
         trials = Columns(slice(None), names, edges - edges[0], *(x[span] for x in design.found[3:]))
-        cell = 2 * (design.subject[span] - start) + trials.bivalent
-        for column in design.window, *design.index.values(), *design.covariates.values():
-            codes, found = pd.factorize(column[span])
-            cell = pd.factorize(cell * len(found) + codes)[0]
+        by_name = design.index | design.covariates  # A coefficient's index never varies.
+        of_chain = [x for name, x in by_name.items() if name.partition(":")[0] in PARAMETERS]
+        group = _cells(
+            x[span] for x in [design.subject, design.found.bivalent, design.window, *of_chain]
+        )
+        cell = _cells([group, *(x[span] for x in by_name.values())])
         example = edges[0] + np.unique(cell, return_index=True)[1]
         subject = design.subject[example] - start
         self.covariates = {name: x[example] for name, x in design.covariates.items()}
@@ -229,10 +233,12 @@ class Subjects:
         }
         self.places = {name: x if np.ptp(x) else x[:1] for name, x in places.items()}
         model = design.plan.model
-        self.likelihood = Likelihood(model, trials, cell, design.window[example], reused=True)
+        self.likelihood = Likelihood(
+            model, trials, cell, group, design.window[example], reused=True
+        )
         if not self.scale.fixed.keys() & (changes := model.change_parameters()):
             is_change = [each.name in changes for each in self.scale.estimates]
-            self.likelihood.adapts = (self.present & is_change).max(axis=1)[subject]
+            self.likelihood.adapts &= (self.present & is_change).max(axis=1)[subject]
 
     def values(self, natural: np.ndarray) -> Values:
         """Each parameter's value in each cell."""
@@ -299,6 +305,15 @@ class Subjects:
         """The same, with its derivative by each of those scores."""
         result, slopes = self.gradient(self.padded(scores))
         return result[:, 0], slopes[:, self.present]
+
+
+def _cells(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Number the distinct rows."""
+    cell: Any = 0
+    for column in columns:
+        codes, found = pd.factorize(column)
+        cell = pd.factorize(cell * len(found) + codes)[0]
+    return cell
 
 
 def _link_rate(parameter: Any, value: np.ndarray) -> np.ndarray:

@@ -124,7 +124,7 @@ def _quantiles(rt: np.ndarray) -> np.ndarray:
 def replay(subjects: Subjects, natural: np.ndarray, rng: np.random.Generator) -> tuple:
     """(rt, correct, timed out) under each set of estimates. A plain miss stays one."""
     rt, correct = subjects.likelihood.simulate(subjects.values(natural), rng, subjects.deadline)
-    missed = subjects.likelihood.sequence.outcome == MISS
+    missed = subjects.likelihood.outcome == MISS
     return np.where(missed, np.nan, rt), correct & ~missed, np.isnan(rt) & ~missed
 
 
@@ -169,7 +169,7 @@ def _check(
     subject: Subjects, natural: np.ndarray, splits: dict, rng: np.random.Generator
 ) -> pd.DataFrame:
     """A row for each statistic that the data have: its value there, then in every replication."""
-    trials, late = subject.likelihood.trials, subject.likelihood.sequence.outcome == TIMED_OUT
+    trials, late = subject.likelihood.trials, subject.likelihood.outcome == TIMED_OUT
     splits = {suffix: chosen for suffix, chosen in splits.items() if chosen.any()}
     layout = trials.bivalent, trials.first, np.array(list(splits.values()))
     parts = [statistics(np.where(late, np.nan, trials.rt)[None], trials.correct[None], *layout)]

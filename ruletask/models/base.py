@@ -207,7 +207,7 @@ class Model:
             cell, allowed = np.arange(count), np.broadcast_to(allowed, count)
         else:
             cell, allowed = found.bivalent.astype(np.intp), allowed.repeat(2)
-        return Likelihood(self, found, cell, allowed, reused=False), values
+        return Likelihood(self, found, cell, cell, allowed, reused=False), values
 
 
 def _aligned(name: str, value: ArrayLike, index: pd.Index) -> ArrayLike:

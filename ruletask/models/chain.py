@@ -9,20 +9,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ruletask._compiled import inline, kernel
+from ruletask._compiled import exp, inline, kernel
 
 ERROR, CORRECT, MISS, TIMED_OUT = range(4)
-# By outcome: one that was not seen may have been either.
-_MAY_BE_RIGHT, _MAY_BE_WRONG = np.array([[0.0, 1, 1, 1], [1, 0, 1, 1]])
+LOW, HIGH = range(2)
+
+# What the chain depends on, for one set of values and one kind of trial. `adapts` is 0 or 1.
+PARAMETERS = ("memory", "lapse", "doze", "selectivity", "persistence")
+RULES = np.dtype([(name, float) for name in (*PARAMETERS, "adapts", "window")])
+# In one state: given each source of the RT, the weight of this outcome with each next state.
+MOVES = np.dtype([("sound", float, 2), ("slip", float, 2), ("guess", float, 2)])
+# What the forward pass knew of one trial, by state: its forward weight, and its RT's density.
+WEIGHTS = np.dtype([("alpha", float, 2), ("density", float, 2)])
 
 
 class Sequence(NamedTuple):
-    """One entry for each trial, in order. A cell is a group of trials that share their values."""
+    """One entry for each trial, in order."""
 
-    outcome: np.ndarray  # ERROR, CORRECT, MISS or TIMED_OUT
     first: np.ndarray  # the trial starts a session
     # Columns are unsigned, so that numba need not allow for negative indices.
-    cell: np.ndarray  # its column in the transition table
+    kind: np.ndarray  # its column in the rules and the transition table
     density_column: np.ndarray  # its columns in the emission
     slip_column: np.ndarray
 
@@ -34,70 +40,82 @@ class Emission(NamedTuple):
     slip: np.ndarray  # p(slip | RT)
 
 
-# The transition table has one of these records for each set and cell.
-TRANSITIONS = np.dtype(
-    [
-        ("memory", float),
-        ("lapse", float),
-        ("doze", float),
-        ("guess_density", float),  # 1 / window
-        ("after_fluke", float),  # the chance that each cause triggers the high state
-        ("after_slip", float),
-        ("after_forgetting", float),
-        ("persistence", float),
-    ]
-)
-# What the forward pass knows of one trial, by the state that it was in.
-WEIGHTS = np.dtype(
-    [
-        ("alpha", float, 2),  # the forward weights
-        ("to_low", float, 2),  # ψ(i, j)
-        ("to_high", float, 2),
-        ("decided", float, 2),  # the weight of a decision with this RT
-        ("guessed", float),
-    ]
-)
+@kernel
+def find_kinds(group: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the pairs of a group and an outcome: (each trial's kind, a trial of each kind)."""
+    numbers, count = np.full((group.max() + 1, 4), -1), 0
+    kind, example = np.empty(len(group), np.uintp), np.empty(len(group), np.intp)
+    for t in range(len(group)):
+        if numbers[group[t], outcome[t]] < 0:
+            numbers[group[t], outcome[t]], example[count] = count, t
+            count += 1
+        kind[t] = numbers[group[t], outcome[t]]
+    return kind, example[:count]
 
 
 @inline
-def _exp(x: float) -> float:
-    """The library takes a slow path to underflow."""
-    return 0.0 if x < -700 else math.exp(x)
+def _triggers(rules: Any) -> tuple[float, float, float]:
+    """The chance of triggering the high state after a fluke, a slip, and forgetting."""
+    s, adapts = rules.selectivity, rules.adapts
+    return adapts * max(s, 0), adapts * min(1, 1 + s), adapts * min(1, 1 - s)
 
 
 @inline
-def _moves(outcome: int, decided: float, guessed: float, slip: float, cell: Any) -> tuple:
-    """The weight of a trial in one state, split by whether it triggers the high state."""
-    memory, after_fluke = cell.memory, cell.after_fluke
-    after_slip, after_forgetting = cell.after_slip, cell.after_forgetting
-    right, wrong = _MAY_BE_RIGHT[outcome], _MAY_BE_WRONG[outcome]
-    earned = right * (decided * memory * (1 - slip) + guessed / 2)
-    fluke = right * decided * (1 - memory) * slip
-    slipped = wrong * (decided * memory * slip + guessed / 2)
-    forgot = wrong * decided * (1 - memory) * (1 - slip)
-    triggered = fluke * after_fluke + slipped * after_slip + forgot * after_forgetting
-    spared = (
-        fluke * (1 - after_fluke) + slipped * (1 - after_slip) + forgot * (1 - after_forgetting)
+def _share(out: np.ndarray, right: tuple, wrong: tuple, lasts: float) -> None:
+    """Divide two causes, each a (weight, chance of triggering), between the next states."""
+    triggered = right[0] * right[1] + wrong[0] * wrong[1]
+    spared = right[0] * (1 - right[1]) + wrong[0] * (1 - wrong[1])
+    out[LOW], out[HIGH] = spared * (1 - lasts), triggered + spared * lasts
+
+
+@kernel
+def transitions(rules: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """The `MOVES` of each set, kind of trial and state."""
+    table = np.empty((*rules.shape, 2), MOVES)
+    for s, k in np.ndindex(rules.shape):
+        own, outcome = rules[s, k], outcomes[k]
+        decided, guessed = 1 - own.lapse, own.lapse / 2
+        if outcome == TIMED_OUT:
+            guessed *= own.doze
+        elif outcome != MISS:
+            decided, guessed = decided * (1 - own.doze), guessed * (1 - own.doze) / own.window
+        remembered, forgot = decided * own.memory, decided * (1 - own.memory)
+        # An outcome that was not seen may have been either.
+        right, wrong = outcome != ERROR, outcome != CORRECT
+        after_fluke, after_slip, after_forgetting = _triggers(own)
+        for state, lasts in enumerate((0.0, own.persistence)):
+            moves = table[s, k, state]
+            _share(moves.sound, (right * remembered, 0), (wrong * forgot, after_forgetting), lasts)
+            _share(
+                moves.slip, (right * forgot, after_fluke), (wrong * remembered, after_slip), lasts
+            )
+            _share(moves.guess, (right * guessed, 0), (wrong * guessed, after_slip), lasts)
+    return table
+
+
+@inline
+def _psi(density: float, slip: float, moves: Any) -> tuple[float, float]:
+    """ψ(i, j): the weight of a trial in one state, by the state that follows."""
+    sound, slipped = density * (1 - slip), density * slip
+    return (
+        sound * moves.sound[LOW] + slipped * moves.slip[LOW] + moves.guess[LOW],
+        sound * moves.sound[HIGH] + slipped * moves.slip[HIGH] + moves.guess[HIGH],
     )
-    return earned + spared, triggered
 
 
-@inline
-def _sources(outcome: int, log_low: float, log_high: float, cell: Any) -> tuple:
-    """What could give this RT: (log scale, a decision when low, one when high, a guess)."""
-    decided, guessed, doze = 1 - cell.lapse, cell.lapse, cell.doze
-    if outcome == TIMED_OUT:
-        guessed *= doze
-    elif outcome != MISS:
-        decided, guessed = decided * (1 - doze), guessed * (1 - doze) * cell.guess_density
-    if guessed > 0:
-        return 0.0, decided * _exp(log_low), decided * _exp(log_high), guessed
-    # A stray RT's density may underflow, so the larger is factored out.
-    if log_high == -np.inf:
-        return log_low, decided, 0.0, 0.0
-    if log_low >= log_high:
-        return log_low, decided, decided * _exp(log_high - log_low), 0.0
-    return log_high, decided * _exp(log_low - log_high), decided, 0.0
+@kernel
+def _exps(x: np.ndarray) -> np.ndarray:
+    result = np.empty(len(x))
+    for j in range(len(x)):
+        result[j] = exp(x[j])
+    return result
+
+
+@kernel
+def _factor_out(log_low: float, log_high: float) -> tuple[float, float, float]:
+    """The log of the larger density, and each density over that one."""
+    scale = max(log_low, log_high, -1e300)
+    return scale, math.exp(log_low - scale), math.exp(log_high - scale)
 
 
 @kernel
@@ -106,104 +124,109 @@ def forward(
 ) -> np.ndarray:
     """The exact log-likelihood (FA eq. 15), for each set and each subject between two edges.
 
-    A `record` receives the `WEIGHTS` of each set and trial.
+    The high state's emission is read only where that state is possible. A `record` receives the
+    `WEIGHTS` of each set and trial.
     """
-    outcomes, first, cells, density_columns, slip_columns = trials
-    (density_low, slip_low), (density_high, slip_high) = emissions
+    first, kinds, density_columns, slip_columns = trials
+    (log_low, slip_low), (log_high, slip_high) = emissions
     result = np.empty((len(table), len(edges) - 1))
-    for s, subject in np.ndindex(result.shape):
-        low, high, log_scale = 1.0, 0.0, 0.0
-        for t in range(np.uintp(edges[subject]), np.uintp(edges[subject + 1])):
-            if first[t]:
-                low, high = low + high, 0.0
-            outcome, cell, column = outcomes[t], table[s, cells[t]], slip_columns[t]
-            log_low = density_low[s, density_columns[t]] if low > 0 else -np.inf
-            log_high = density_high[s, density_columns[t]] if high > 0 else -np.inf
-            scale, when_low, when_high, guessed = _sources(outcome, log_low, log_high, cell)
-            stays, rises = _moves(outcome, when_low, guessed, slip_low[s, column], cell)
-            spared, triggered = _moves(outcome, when_high, guessed, slip_high[s, column], cell)
-            falls, lasts = spared * (1 - cell.persistence), triggered + spared * cell.persistence
-            if record is not None:
-                own = record[s, t]
-                own.alpha[0], own.to_low[0], own.to_high[0] = low, stays, rises
-                own.alpha[1], own.to_low[1], own.to_high[1] = high, falls, lasts
-                own.decided[0], own.decided[1], own.guessed = when_low, when_high, guessed
-            low, high = low * stays + high * falls, low * rises + high * lasts
-            # Rescaling only when needed saves a logarithm and a division on nearly every trial.
-            # The floor keeps 1 / total finite.
-            total, log_scale = max(low + high, 1e-300), log_scale + scale
-            if not 1e-30 < total < 1e30:
-                low, high, log_scale = low / total, high / total, log_scale + math.log(total)
-        result[s, subject] = log_scale + math.log(low + high)
+    for s in range(len(table)):
+        density_low, density_high = _exps(log_low[s]), _exps(log_high[s])
+        for subject in range(len(edges) - 1):
+            low, high, log_scale = 1.0, 0.0, 0.0
+            for t in range(np.uintp(edges[subject]), np.uintp(edges[subject + 1])):
+                if first[t]:
+                    low, high = low + high, 0.0
+                kind, j, column = kinds[t], density_columns[t], slip_columns[t]
+                moves = table[s, kind, LOW]
+                when_low, when_high = density_low[j], density_high[j] if high > 0 else 0.0
+                is_stray = not 1e-100 < low * when_low + high * when_high < 1e100
+                # A stray RT's densities may underflow, which matters if it cannot be a guess.
+                if is_stray and moves.guess[LOW] + moves.guess[HIGH] == 0:
+                    scale, when_low, when_high = _factor_out(
+                        log_low[s, j] if low > 0 else -np.inf,
+                        log_high[s, j] if high > 0 else -np.inf,
+                    )
+                    log_scale += scale
+                if record is not None:
+                    own = record[s, t]
+                    own.alpha[LOW], own.density[LOW] = low, when_low
+                    own.alpha[HIGH], own.density[HIGH] = high, when_high
+                stays, rises = _psi(when_low, slip_low[s, column], moves)
+                falls, lasts = 0.0, 0.0
+                if high > 0:
+                    falls, lasts = _psi(when_high, slip_high[s, column], table[s, kind, HIGH])
+                low, high = low * stays + high * falls, low * rises + high * lasts
+                # Rescaling only when needed saves a logarithm and a division on nearly every trial.
+                # The floor keeps 1 / total finite.
+                if not 1e-30 < low + high < 1e30:
+                    total = max(low + high, 1e-300)
+                    low, high, log_scale = low / total, high / total, log_scale + math.log(total)
+            result[s, subject] = log_scale + math.log(low + high)
     return result
 
 
+@inline
+def _credit(alpha: float, gamma: tuple, density: float, slip: float, moves: Any, by: Any) -> tuple:
+    """Differentiate α(i) ψ(i, j) γ(j), summed over j. The derivatives by the `moves` are added to
+    `by`, and those by the log density and by the slip are returned."""
+    sound, slipped, by_log_density, by_slip = density * (1 - slip), density * slip, 0.0, 0.0
+    for j in LOW, HIGH:
+        weight = alpha * gamma[j]
+        by.sound[j] += weight * sound
+        by.slip[j] += weight * slipped
+        by.guess[j] += weight
+        by_log_density += weight * (sound * moves.sound[j] + slipped * moves.slip[j])
+        by_slip += weight * density * (moves.slip[j] - moves.sound[j])
+    return by_log_density, by_slip
+
+
 @kernel
-def backward(first: np.ndarray, record: np.ndarray) -> np.ndarray:
-    """The backward weights γ of the state after each trial (FA eq. 16), scaled so that
-    α(i) ψ(i, j) γ(j) is the chance of going from i to j there, given all the trials."""
-    gamma = np.empty((*record.shape, 2))
+def backward(
+    trials: Sequence, emissions: tuple, table: np.ndarray, record: np.ndarray, out: tuple
+) -> np.ndarray:
+    """Each trial's chance of the high state given all the trials, from FA's γ (eq. 16).
+
+    The log-likelihood's derivatives by the two emissions and by the table are added to `out`.
+    """
+    first, kinds, density_columns, slip_columns = trials
+    (_, slip_low), (_, slip_high) = emissions
+    (by_log_low, by_slip_low), (by_log_high, by_slip_high), by_table = out
+    chance = np.empty(record.shape)
     for s in range(len(record)):
         low, high = 1.0, 1.0
         for t in range(len(first) - 1, -1, -1):
-            own = record[s, t]
-            from_low = own.to_low[0] * low + own.to_high[0] * high
-            from_high = own.to_low[1] * low + own.to_high[1] * high
-            total = own.alpha[0] * from_low + own.alpha[1] * from_high
-            gamma[s, t, 0], gamma[s, t, 1] = low / total, high / total
+            own, kind, j, column = record[s, t], kinds[t], density_columns[t], slip_columns[t]
+            when_low = own.density[LOW], slip_low[s, column], table[s, kind, LOW]
+            to_low, to_high = _psi(*when_low)
+            from_low, from_high = to_low * low + to_high * high, 0.0
+            if own.alpha[HIGH] > 0:
+                when_high = own.density[HIGH], slip_high[s, column], table[s, kind, HIGH]
+                to_low, to_high = _psi(*when_high)
+                from_high = to_low * low + to_high * high
+            total = own.alpha[LOW] * from_low + own.alpha[HIGH] * from_high
+            gamma = low / total, high / total
+            by = _credit(own.alpha[LOW], gamma, *when_low, by_table[s, kind, LOW])
+            by_log_low[s, j] = by[0]
+            by_slip_low[s, column] += by[1]
+            if own.alpha[HIGH] > 0:
+                by = _credit(own.alpha[HIGH], gamma, *when_high, by_table[s, kind, HIGH])
+                by_log_high[s, j] = by[0]
+                by_slip_high[s, column] += by[1]
+            chance[s, t] = own.alpha[HIGH] * from_high / total
             low, high = (1.0, 1.0) if first[t] else (from_low / total, from_high / total)
-    return gamma
+    return chance
 
 
 @kernel
-def add_slopes(
-    trials: Sequence, state: int, emission: Emission, table: np.ndarray, weights: tuple, out: tuple
-) -> None:
-    """Add up the log-likelihood's derivatives over the trials of each cell, within one state.
-
-    Along a first axis, the emission is followed by its derivative by each of the state's values.
-    `out` receives the derivatives by those values, and by each entry of the table.
-    """
-    outcomes, _, cells, density_columns, slip_columns = trials
-    (densities, slips), (record, gamma), (by_value, by_table) = emission, weights, out
-    for s in range(len(record)):
-        for t in range(len(outcomes)):
-            own = record[s, t]
-            alpha, decided, guessed = own.alpha[state], own.decided[state], own.guessed
-            if alpha == 0:
-                continue
-            outcome, c = outcomes[t], cells[t]
-            cell, slopes = table[s, c], by_table[s, c]
-            density_column, slip_column = density_columns[t], slip_columns[t]
-            log_density, slip = densities[0, s, density_column], slips[0, s, slip_column]
-            memory, right, wrong = cell.memory, _MAY_BE_RIGHT[outcome], _MAY_BE_WRONG[outcome]
-            # What it is worth to the other trials that this one is spared, and the gain if not.
-            rise = alpha * (gamma[s, t, 1] - gamma[s, t, 0])
-            gain = rise * (1 - state * cell.persistence)
-            spared = alpha * gamma[s, t, 1] - gain
-            earned, fluke = right * spared, right * (spared + cell.after_fluke * gain)
-            slipped = wrong * (spared + cell.after_slip * gain)
-            forgot = wrong * (spared + cell.after_forgetting * gain)
-            remembered = (1 - slip) * earned + slip * slipped
-            lost = slip * fluke + (1 - slip) * forgot
-            # The chances, given all the trials, of a decision and of a guess in this state.
-            decision = decided * (memory * remembered + (1 - memory) * lost)
-            guess = guessed * (earned + slipped) / 2
-            slopes.memory += decided * (remembered - lost)
-            slopes.lapse += guess / cell.lapse - decision / (1 - cell.lapse)
-            if outcome == TIMED_OUT:
-                by_doze = math.expm1(-log_density) / (1 - cell.doze)
-                slopes.doze += guess / cell.doze + decision * by_doze
-            elif outcome != MISS:
-                slopes.doze -= (decision + guess) / (1 - cell.doze)
-            slopes.after_fluke += gain * right * decided * (1 - memory) * slip
-            slopes.after_slip += gain * wrong * (decided * memory * slip + guessed / 2)
-            slopes.after_forgetting += gain * wrong * decided * (1 - memory) * (1 - slip)
-            slopes.persistence += state * rise * own.to_low[1] / (1 - cell.persistence)
-            by_slip = decided * (memory * (slipped - earned) + (1 - memory) * (fluke - forgot))
-            for k in range(len(by_value) if decision > 0 else 0):
-                through_density = decision * densities[k + 1, s, density_column]
-                by_value[k, s, c] += through_density + by_slip * slips[k + 1, s, slip_column]
+def add_by_cell(weights: np.ndarray, slopes: np.ndarray, cell: np.ndarray, out: np.ndarray) -> None:
+    """Add weights (sets, columns) × slopes (values, sets, columns) to each column's cell."""
+    for s in range(len(weights)):
+        for j in range(len(cell)):
+            weight, own = weights[s, j], np.uintp(cell[j])
+            if weight != 0:  # Where a state is impossible, its slopes may not be numbers.
+                for k in range(len(slopes)):
+                    out[k, s, own] += weight * slopes[k, s, j]
 
 
 @inline
@@ -216,25 +239,26 @@ def simulate(
     trials: Sequence,
     slip_low: np.ndarray,
     slip_high: np.ndarray,
-    table: np.ndarray,
+    rules: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Draw (was in the high state, was correct, was a guess), each of shape (sets, trials)."""
-    drawn = np.empty((3, len(table), len(trials.first)), dtype=np.bool_)
+    drawn = np.empty((3, len(rules), len(trials.first)), dtype=np.bool_)
     high = False
-    for s in range(len(table)):
+    for s in range(len(rules)):
         for t in range(len(trials.first)):
-            high, cell = high and not trials.first[t], table[s, trials.cell[t]]
-            guess = _happens(cell.lapse, rng)
+            high, own = high and not trials.first[t], rules[s, trials.kind[t]]
+            guess = _happens(own.lapse, rng)
             # A guess is right half of the time, and if wrong is blamed as a slip would be.
-            remembered = guess or _happens(cell.memory, rng)
+            remembered = guess or _happens(own.memory, rng)
             column = trials.slip_column[t]
             slip = slip_high[s, column] if high else slip_low[s, column]
             slipped = rng.random() < (0.5 if guess else slip)
             drawn[0, s, t], drawn[1, s, t], drawn[2, s, t] = high, remembered != slipped, guess
+            after_fluke, after_slip, after_forgetting = _triggers(own)
             if slipped:
-                trigger = cell.after_slip if remembered else cell.after_fluke
+                trigger = after_slip if remembered else after_fluke
             else:
-                trigger = 0.0 if remembered else cell.after_forgetting
-            high = _happens(trigger, rng) or (high and _happens(cell.persistence, rng))
+                trigger = 0.0 if remembered else after_forgetting
+            high = _happens(trigger, rng) or (high and _happens(own.persistence, rng))
     return drawn

@@ -24,7 +24,7 @@ _CHANGES = {
     "v": ("v_factor", base.FACTOR),
     "t0": ("delay", base.DELAY),
 }
-_STATE = ("v", "a", "t0", "t0_range", "sv")  # Derivatives by these values come in this order.
+_STATE = ("v", "a", "t0", "t0_range")  # Derivatives by these values come in this order.
 _PERSISTENCE = Parameter(stats.uniform(0, 0.9), 0, 1, "[]", default=0.0)
 _SELECTIVITY = Parameter(stats.uniform(-1, 2), -1, 1, "[]")
 _SV = Parameter(stats.halfnorm(scale=1), ends="[)", default=0.0)
@@ -99,7 +99,8 @@ class DDM(Model):
         return _ORDINARY
 
     def low_state(self, values: Values) -> Values:
-        return {name: values[name] for name in _STATE if name in values} | {"v": _drift(values)}
+        state = {name: values[name] for name in _STATE} | {"v": _drift(values)}
+        return state | {"sv": values["sv"]} if "sv" in values and values["sv"].any() else state
 
     def changed(self, values: Values) -> Values:
         high = {}
@@ -126,7 +127,7 @@ class DDM(Model):
         }
 
     def varies_by_trial(self, state: Values) -> bool:
-        return "sv" in state and bool(state["sv"].any())
+        return "sv" in state
 
     def slip(self, state: Values) -> np.ndarray:
         if not self.varies_by_trial(state):
@@ -148,10 +149,10 @@ class DDM(Model):
         return _first_passage.log_density_with_slopes(*arguments)
 
     def slip_slopes(self, state: Values) -> np.ndarray:
-        """The chance of a slip, then its derivative by each of the state's values."""
+        """The chance of a slip, then its derivatives by `v` and by `a`."""
         slip = self.slip(state)
-        rate, by_time = slip * (slip - 1), np.zeros_like(slip)
-        return np.array([slip, rate * state["a"], rate * state["v"], by_time, by_time])
+        rate = slip * (slip - 1)
+        return np.array([slip, rate * state["a"], rate * state["v"]])
 
     def survival(self, rt: np.ndarray, state: Values) -> tuple:
         time, rest = rt - state["t0"], (state["a"], state["t0_range"])
@@ -166,7 +167,7 @@ class DDM(Model):
     def draw_trial(self, state: Values, rng: np.random.Generator, shape: tuple) -> Values:
         """The state with each trial's own drift."""
         v = state["v"] + state["sv"] * rng.standard_normal(shape)
-        return state | {"v": v, "sv": np.zeros((1, 1))}
+        return {name: state[name] for name in _STATE} | {"v": v}
 
     def draw_rt(self, rng: np.random.Generator, **state: np.ndarray) -> np.ndarray:
         rt = _first_passage.sample(state["v"], state["a"], rng) + state["t0"]
