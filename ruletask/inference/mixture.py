@@ -5,38 +5,47 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ruletask.inference.warp import Warp, fit_warp
+
 _FREEDOM = 8
 # This share of proposals comes from one wide component, which guards against missed tails.
 _WIDE_SHARE, _WIDE_SCALE = 0.05, 2.0
 
 
 class Mixture(NamedTuple):
-    """Shapes: shares (k,), centres (k, d) and Cholesky factors of the scales (k, d, d)."""
+    """Shapes: shares (k,), centres (k, d) and Cholesky factors of the scales (k, d, d).
+
+    They apply in the coordinates that `warp` straightens.
+    """
 
     shares: np.ndarray
     centres: np.ndarray
     factors: np.ndarray
+    warp: Warp = Warp()
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent points, of shape (count, d)."""
         component = rng.choice(len(self.shares), count, p=self.shares)
         size = np.sqrt(_FREEDOM / rng.chisquare(_FREEDOM, (count, 1)))
-        return self.centres[component] + size * self._noise(component, rng)
+        return self.warp.bend(self.centres[component] + size * self._noise(component, rng))
 
     def turn(self, points: np.ndarray, angle: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Rotate each point towards a fresh one, in a way that leaves the mixture as it is."""
+        points = self.warp.straighten(points)
         parts, distances = self._parts(points)
         component = (parts + rng.gumbel(size=parts.shape)).argmax(axis=0)
         distance, centre = distances[component, np.arange(len(points))], self.centres[component]
         size = np.sqrt((_FREEDOM + distance) / rng.chisquare(_FREEDOM + len(points.T), len(points)))
         fresh = size[:, None] * self._noise(component, rng)
-        return centre + np.cos(angle) * (points - centre) + np.sin(angle) * fresh
+        return self.warp.bend(centre + np.cos(angle) * (points - centre) + np.sin(angle) * fresh)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """The normalised log density at each point."""
         half = points.shape[1] / 2
         constant = math.lgamma(_FREEDOM / 2 + half) - math.lgamma(_FREEDOM / 2)
         constant -= half * math.log(_FREEDOM * math.pi)
+        points = self.warp.straighten(points)
+        constant -= np.log(self.warp.stretch(points).prod(axis=1))
         return constant + np.logaddexp.reduce(self._parts(points)[0], axis=0)
 
     def _parts(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,7 +69,8 @@ def fit_mixture(
 ) -> Mixture:
     """Fit up to `most` components, as many as the points can support, by a few rounds of EM."""
     useful = weights > 1e-3 * weights.mean()
-    across, weights = np.ascontiguousarray(points[useful].T), weights[useful]
+    warp = fit_warp(points, weights)
+    across, weights = np.ascontiguousarray(warp.straighten(points[useful]).T), weights[useful]
     dimensions, worth = len(across), effective_count(weights)
     weights = weights * worth / weights.sum()
     # The identity is the prior's covariance; a trace of it keeps a collapsed cloud invertible.
@@ -82,6 +92,7 @@ def fit_mixture(
         np.append(mixture.shares * (1 - _WIDE_SHARE), _WIDE_SHARE),
         np.concatenate([mixture.centres, whole.centres]),
         np.concatenate([mixture.factors * math.sqrt(0.9), whole.factors * _WIDE_SCALE]),
+        warp,
     )
 
 

@@ -17,6 +17,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logsumexp
 
 from ruletask.inference.mixture import Mixture, effective_count, fit_mixture
+from ruletask.inference.warp import fit_warp
 
 # Takes points of shape (count, dimensions).
 Batched = Callable[[np.ndarray], np.ndarray]
@@ -207,8 +208,11 @@ class _Gliders(_Particles):
         for moves in 2, 3, 5, 10, 10:
             points, slopes = map(np.concatenate, zip(*seen[len(seen) // 2 :], strict=True))
             floor = 1e-12 * np.eye(points.shape[1])
-            oddness, axes = balance(np.cov(points.T) + floor, np.cov((slopes - points).T) + floor)
-            self.centre, self.whiten = points.mean(axis=0), axes * np.maximum(oddness, 1) ** 0.25
+            self.warp = fit_warp(points, np.ones(len(points)))
+            straight = self.warp.straighten(points)
+            slopes = self.warp.slopes(straight, slopes - points)
+            oddness, axes = balance(np.cov(straight.T) + floor, np.cov(slopes.T) + floor)
+            self.centre, self.whiten = straight.mean(axis=0), axes * np.maximum(oddness, 1) ** 0.25
             for _ in range(moves):
                 self.step = min(self.step * np.exp(self.glide() - ACCEPTANCE), 2)
                 seen.append((self.points, self.slopes))
@@ -217,18 +221,21 @@ class _Gliders(_Particles):
 
     def glide(self) -> float:
         """Make a Hamiltonian move, and return its mean chance of being accepted."""
-        factor = np.linalg.inv(self.whiten)
+        factor, warp = np.linalg.inv(self.whiten), self.warp
 
         def slopes_at(noise: np.ndarray) -> tuple:
-            points = self.centre + noise @ factor
+            points = warp.bend(straight := self.centre + noise @ factor)
             values, slopes = self.gradient(points)
-            return (slopes - points) @ factor.T, (points, np.fmax(values, _IMPOSSIBLE), slopes)
+            force = warp.slopes(straight, slopes - points) @ factor.T
+            return force, (points, np.fmax(values, _IMPOSSIBLE), slopes)
 
         def log_density(state: tuple) -> np.ndarray:
-            return _log_prior(state[0]) + state[1]
+            stretch = warp.stretch(warp.straighten(state[0]))
+            return _log_prior(state[0]) + state[1] + np.log(stretch).sum(axis=1)
 
-        noise = (self.points - self.centre) @ self.whiten
-        force = (self.slopes - self.points) @ factor.T
+        straight = warp.straighten(self.points)
+        noise = (straight - self.centre) @ self.whiten
+        force = warp.slopes(straight, self.slopes - self.points) @ factor.T
         before = self.points, self.values, self.slopes
         after, chance = glide(slopes_at, log_density, (noise, force, before), self.step, self.rng)
         taken = self.rng.random(self.count) < chance
