@@ -7,7 +7,7 @@ import numpy as np
 
 from ruletask.inference.warp import Warp, fit_warp
 
-_FREEDOM = 8
+_FREEDOM = 4
 # This share of proposals comes from one wide component, which guards against missed tails.
 _WIDE_SHARE, _WIDE_SCALE = 0.05, 2.0
 
@@ -91,7 +91,7 @@ def fit_mixture(
     return Mixture(
         np.append(mixture.shares * (1 - _WIDE_SHARE), _WIDE_SHARE),
         np.concatenate([mixture.centres, whole.centres]),
-        np.concatenate([mixture.factors * math.sqrt(0.9), whole.factors * _WIDE_SCALE]),
+        np.concatenate([mixture.factors, whole.factors * _WIDE_SCALE]),
         warp,
     )
 

@@ -146,7 +146,7 @@ class _Particles:
         """Refit the mixture to its own importance samples, and start again from those.
 
         Particles lag behind a moving target, and a mixture fitted to them cannot tell. Weights can,
-        so this also says whether the mixture is anything like the posterior.
+        so this also says whether the mixture fits. Chains that rely on a poor one miss the tails.
         """
         for _ in range(4):
             points = mixture.draw(800 + 12 * self.points.shape[1] ** 2, self.rng)
@@ -155,10 +155,10 @@ class _Particles:
             power = _largest_power(log_weights, 1.0, 0.1)
             weights = _relative(power * log_weights)
             mixture = fit_mixture(points, weights, self.rng, 3)
-            if effective_count(weights) > 0.3 * len(weights):
+            if fits := effective_count(weights) > 0.3 * len(weights):
                 break
         self.resample(points, values, weights)
-        return mixture, power > 0.9
+        return mixture, fits
 
     def resample(self, points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
         """Become copies of these points, each in proportion to its weight."""
