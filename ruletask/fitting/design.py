@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import ndtr, ndtri
 
+from ruletask._compiled import filled, kernel
 from ruletask.fitting.plan import MOST_ESTIMATES, Plan, find_levels, link
 from ruletask.models.chain import PARAMETERS
 from ruletask.models.likelihood import NUDGE, Likelihood, Values
@@ -181,7 +182,8 @@ class Scale:
         for name, coefficients in self.coefficients.items():
             if coefficients:
                 forward, back = link(self.parameters[name])
-                slopes = np.nan_to_num(natural[..., [self.columns[x][0] for x in coefficients]])
+                slopes = natural[..., [self.columns[x][0] for x in coefficients]]
+                slopes[np.isnan(slopes)] = 0
                 shift = slopes @ [self.centres[x] for x in coefficients]
                 own = self.columns[name]
                 natural[..., own] = back(forward(natural[..., own]) - shift[..., None])
@@ -196,13 +198,8 @@ class Scale:
         return np.concatenate([before, *self.model.derived(values).values(), after], axis=-1)
 
     def _quantile(self, scores: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-        """A quadratic spline. Kinks would let a processor's last digits steer a long chain."""
-        place = np.clip((scores - _SCORES[0]) / _SPACING, 1, len(_SCORES) - 2)
-        nearest = np.rint(place).astype(int)
-        entry = estimate * len(_SCORES) + nearest
-        low, middle, high = (self.quantiles.take(entry + k) for k in (-1, 0, 1))
-        up = place - nearest + 0.5
-        return middle + ((low - middle) * (1 - up) ** 2 + (high - middle) * up**2) / 2
+        rows = filled(scores, scores.shape).reshape(-1, len(estimate))
+        return _spline(self.quantiles, estimate, rows).reshape(scores.shape)
 
     def _neutral(self, estimate: int, name: str) -> float:
         default = self.parameters[name].default if name in self.parameters else 0.0
@@ -305,6 +302,26 @@ class Subjects:
         """The same, with its derivative by each of those scores."""
         result, slopes = self.gradient(self.padded(scores))
         return result[:, 0], slopes[:, self.present]
+
+
+@kernel
+def _spline(quantiles: np.ndarray, estimate: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """It is quadratic, since kinks would let a processor's last digits steer a long chain."""
+    result = np.empty_like(scores)
+    for row, column in np.ndindex(scores.shape):
+        place = (scores[row, column] - _SCORES[0]) / _SPACING
+        place = min(place, len(_SCORES) - 2) if place > 1 else 1
+        k, nearest = estimate[column], int(place + 0.5)
+        low, middle, high = (
+            quantiles[k, nearest - 1],
+            quantiles[k, nearest],
+            quantiles[k, nearest + 1],
+        )
+        up = place - nearest + 0.5
+        result[row, column] = (
+            middle + ((low - middle) * (1 - up) ** 2 + (high - middle) * up**2) / 2
+        )
+    return result
 
 
 def _cells(columns: Iterable[np.ndarray]) -> np.ndarray:

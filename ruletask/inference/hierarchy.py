@@ -15,6 +15,7 @@ Every array has a leading axis of chains.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -67,31 +68,38 @@ class Population:
         """Along each axis. The floor stands for zero, where a parameter is shared."""
         return np.exp(2 * SPREAD_LOG_SD * spreads) @ self.parts + 1e-12
 
+    def offsets(self, mu: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Each subject's offset from μ, along each axis."""
+        return (points - mu[:, None]) @ self.axes
+
     def log_densities(self, state: "_State") -> np.ndarray:
-        """Of each subject's offset from μ along each axis, up to a constant."""
-        variances = self.variances(state.spreads)[:, None]
-        offsets = (state.points - state.mu[:, None]) @ self.axes
-        return -(offsets**2 / variances + np.log(variances)) / 2
+        """Of each subject's offsets, up to a constant."""
+        squares = self.offsets(state.mu, state.points) ** 2
+        return _log_normal(squares, self.variances(state.spreads)[:, None]).sum(axis=2)
 
     def redraw(self, state: "_State", rng: Generator) -> "_State":
         """Move the group given the subjects, which needs no likelihood."""
         count, variances = len(self.present), self.variances(state.spreads)
         precision = 1 + count / variances
         mean = (state.points @ self.axes).sum(axis=1) / variances / precision
-        mu, spreads = rng.normal(mean, precision**-0.5) @ self.axes.T, state.spreads
-        squares = (((state.points - mu[:, None]) @ self.axes) ** 2).sum(axis=1)
+        mu = (mean + rng.standard_normal(mean.shape) / np.sqrt(precision)) @ self.axes.T
+        squares = (self.offsets(mu, state.points) ** 2).sum(axis=1) / count
+        spreads, axes_of = state.spreads, (self.parts > 0).T * float(count)
 
         def log_density(spreads: np.ndarray) -> np.ndarray:
-            variances = self.variances(spreads)
-            by_axis = squares / variances + count * np.log(variances)
-            return -(by_axis @ (self.parts > 0).T + spreads**2) / 2
+            return _log_normal(squares, self.variances(spreads)) @ axes_of - spreads**2 / 2
 
         # No two τ share an axis, nor do two ω, so each can take or refuse its own Metropolis step.
-        for moving in [self.is_tau, ~self.is_tau] * 3:
-            offered = rng.normal(spreads, moving * 3 / np.sqrt(count))
-            gain = log_density(offered) - log_density(spreads)
-            spreads = np.where(gain > -rng.standard_exponential(gain.shape), offered, spreads)
+        moving = np.array([self.is_tau, ~self.is_tau] * 3)[:, None]
+        steps = moving * rng.normal(0, 3 / np.sqrt(count), (len(moving), *spreads.shape))
+        for step, least in zip(steps, -rng.standard_exponential(steps.shape), strict=True):
+            before, after = log_density(np.array([spreads, spreads + step]))
+            spreads = spreads + step * (after - before > least)
         return state._replace(mu=mu, spreads=spreads)
+
+
+def _log_normal(squares: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return (squares / variances + np.log(variances)) / -2
 
 
 class _State(NamedTuple):
@@ -107,6 +115,17 @@ class _State(NamedTuple):
 def _state(gradient: Gradient, mu: np.ndarray, spreads: np.ndarray, points: np.ndarray) -> _State:
     log_likelihood, slopes = gradient(points)
     return _State(mu, spreads, points, np.fmax(log_likelihood, -1e9), slopes)
+
+
+class _Group(NamedTuple):
+    """μ and the spreads, and how a frame then lays out the subjects."""
+
+    mu: np.ndarray
+    spreads: np.ndarray
+    variances: np.ndarray
+    sds: np.ndarray  # the unit of each subject's offsets
+    log_volume: np.ndarray  # the sum of their logarithms
+    expected: np.ndarray  # pull − coupling μ
 
 
 class _Frame:
@@ -133,83 +152,95 @@ class _Frame:
         covariance = np.linalg.inv(identity + self.precision.sum(axis=0) - coupling.T @ coupling)
         self.group_mean = covariance @ (shift.sum(axis=0) - self.pull.ravel() @ coupling)
         self.group_factor = np.linalg.cholesky(covariance)
+        self.group_unfactor = np.linalg.inv(self.group_factor)
         # An offset stretches with its spread only as far as the subject's trials leave it free.
         self.freedom = (self.factor**2).sum(axis=2)
 
-    def values(self, of_group: np.ndarray, of_subjects: np.ndarray) -> tuple[np.ndarray, ...]:
-        of_mu, of_spreads = of_group[:, : len(self.variances)], of_group[:, len(self.variances) :]
+    def group(self, noise: np.ndarray) -> _Group:
+        """What the group's noise stands for."""
+        of_mu, of_spreads = noise[:, : len(self.variances)], noise[:, len(self.variances) :]
         mu = self.group_mean + of_mu @ self.group_factor.T
-        spreads = self.centre + self.width * of_spreads
-        expected = self.pull - np.matvec(self.coupling, mu[:, None])
-        offsets = np.matvec(self.factor, expected + of_subjects)
-        return mu, spreads, mu[:, None] + (offsets * self._sds(spreads)) @ self.population.axes.T
+        return self.given(mu, self.centre + self.width * of_spreads)
 
-    def noise(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
-        mu, spreads, points = state[:3]
-        offsets = (points - mu[:, None]) @ self.population.axes / self._sds(spreads)
+    def given(self, mu: np.ndarray, spreads: np.ndarray) -> _Group:
+        """What follows for the subjects from these values of the group."""
+        variances = self.population.variances(spreads)[:, None]
+        log_sds = (np.log(self.variances) + self.freedom * np.log(variances / self.variances)) / 2
         expected = self.pull - np.matvec(self.coupling, mu[:, None])
-        of_subjects = np.matvec(self.unfactor, offsets) - expected
-        of_mu = np.linalg.solve(self.group_factor, (mu - self.group_mean).T).T
-        return np.hstack([of_mu, (spreads - self.centre) / self.width]), of_subjects
+        return _Group(mu, spreads, variances, np.exp(log_sds), log_sds.sum(axis=2), expected)
 
-    def subject_log_density(self, state: _State) -> np.ndarray:
+    def points(self, group: _Group, noise: np.ndarray) -> np.ndarray:
+        """What the subjects' noise stands for."""
+        offsets = np.matvec(self.factor, group.expected + noise) * group.sds
+        return group.mu[:, None] + offsets @ self.population.axes.T
+
+    def group_noise(self, group: _Group) -> np.ndarray:
+        of_mu = (group.mu - self.group_mean) @ self.group_unfactor.T
+        return np.concatenate([of_mu, (group.spreads - self.centre) / self.width], axis=1)
+
+    def subject_noise(self, group: _Group, points: np.ndarray) -> np.ndarray:
+        offsets = self.population.offsets(group.mu, points)
+        return np.matvec(self.unfactor, offsets / group.sds) - group.expected
+
+    def subject_log_density(self, group: _Group, state: _State) -> np.ndarray:
         """The log posterior density of each subject's noise, given the group's."""
-        offsets = self.population.log_densities(state) + np.log(self._sds(state.spreads))
-        return offsets.sum(axis=2) + state.log_likelihood
+        return self.population.log_densities(state) + group.log_volume + state.log_likelihood
 
-    def log_density(self, state: _State) -> np.ndarray:
+    def log_density(self, group: _Group, state: _State) -> np.ndarray:
         """The log posterior density of all the noise, up to a constant."""
-        group = np.vecdot(state.mu, state.mu) + np.vecdot(state.spreads, state.spreads)
-        return self.subject_log_density(state).sum(axis=1) - group / 2
+        squares = np.vecdot(state.mu, state.mu) + np.vecdot(state.spreads, state.spreads)
+        return self.subject_log_density(group, state).sum(axis=1) - squares / 2
 
-    def slopes(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
-        """The derivatives of that density, by the group's noise and by the subjects'."""
+    def subject_slopes(self, group: _Group, state: _State) -> np.ndarray:
+        """The derivatives of that density by the subjects' noise."""
+        standard = self.population.offsets(state.mu, state.points) / group.variances
+        return np.vecmat((state.slopes @ self.population.axes - standard) * group.sds, self.factor)
+
+    def group_slopes(self, group: _Group, state: _State) -> np.ndarray:
+        """And by the group's."""
         population, (mu, spreads, points, _, by_point) = self.population, state
-        variances = population.variances(spreads)
-        offsets = (points - mu[:, None]) @ population.axes
-        standard = offsets / variances[:, None]
-        by_offset = by_point @ population.axes - standard
-        by_log_sd = self.freedom * (by_offset * offsets + 1) + standard * offsets - 1
-        by_part = (by_log_sd.sum(axis=1) / variances) @ population.parts.T
+        offsets = population.offsets(mu, points)
+        surprise = offsets**2 / group.variances - 1
+        by_log_sd = self.freedom * (by_point @ population.axes * offsets - surprise) + surprise
+        by_part = (by_log_sd / group.variances).sum(axis=1) @ population.parts.T
         by_spread = SPREAD_LOG_SD * np.exp(2 * SPREAD_LOG_SD * spreads) * by_part - spreads
-        by_subject = np.vecmat(by_offset * self._sds(spreads), self.factor)
+        by_subject = self.subject_slopes(group, state)
         by_mu = (by_point - np.vecmat(by_subject, self.coupling)).sum(axis=1) - mu
-        return np.hstack([by_mu @ self.group_factor, by_spread * self.width]), by_subject
-
-    def _sds(self, spreads: np.ndarray) -> np.ndarray:
-        ratios = self.population.variances(spreads) / self.variances
-        return np.sqrt(self.variances * ratios[:, None] ** self.freedom)
+        return np.concatenate([by_mu @ self.group_factor, by_spread * self.width], axis=1)
 
 
 def _glide_subjects(
     gradient: Gradient, frame: _Frame, start: _State, steps: np.ndarray, rng: Generator
 ) -> tuple[_State, np.ndarray]:
-    """A Hamiltonian move for each subject, taken or refused by itself, and its mean chance."""
-    of_group, noise = frame.noise(start)
+    """A Hamiltonian move for each subject, taken or refused by itself, and its chance."""
+    group = frame.given(start.mu, start.spreads)
 
     def slopes_at(noise: np.ndarray) -> tuple:
-        state = _state(gradient, *frame.values(of_group, noise))
-        return frame.slopes(state)[1], state
+        state = _state(gradient, start.mu, start.spreads, frame.points(group, noise))
+        return frame.subject_slopes(group, state), state
 
-    begin = noise, frame.slopes(start)[1], start
-    end, chance = glide(slopes_at, frame.subject_log_density, begin, steps[:, None], rng)
+    begin = frame.subject_noise(group, start.points), frame.subject_slopes(group, start), start
+    log_density = partial(frame.subject_log_density, group)
+    end, chance = glide(slopes_at, log_density, begin, steps[:, None], rng)
     taken = rng.random(chance.shape) < chance
-    return _State(*start[:2], *choose(taken, end[2:], start[2:])), chance.mean(axis=0)
+    return _State(*start[:2], *choose(taken, end[2:], start[2:])), chance
 
 
 def _glide_group(
     gradient: Gradient, frame: _Frame, start: _State, step: float, rng: Generator
-) -> tuple[_State, float]:
-    """A Hamiltonian move of the group, which the subjects follow, and its mean chance."""
-    noise, of_subjects = frame.noise(start)
+) -> tuple[_State, np.ndarray]:
+    """A Hamiltonian move of the group, which the subjects follow, and its chance."""
+    group = frame.given(start.mu, start.spreads)
+    of_subjects = frame.subject_noise(group, start.points)
 
     def slopes_at(noise: np.ndarray) -> tuple:
-        state = _state(gradient, *frame.values(noise, of_subjects))
-        return frame.slopes(state)[0], state
+        group = frame.group(noise)
+        state = _state(gradient, group.mu, group.spreads, frame.points(group, of_subjects))
+        return frame.group_slopes(group, state), (group, state)
 
-    begin = noise, frame.slopes(start)[0], start
-    end, chance = glide(slopes_at, frame.log_density, begin, step, rng)
-    return _State(*choose(rng.random(len(chance)) < chance, end, start)), chance.mean()
+    begin = frame.group_noise(group), frame.group_slopes(group, start), (group, start)
+    (_, end), chance = glide(slopes_at, lambda pair: frame.log_density(*pair), begin, step, rng)
+    return _State(*choose(rng.random(len(chance)) < chance, end, start)), chance
 
 
 def _jump(
@@ -219,7 +250,7 @@ def _jump(
     shape = start.log_likelihood.shape
     leap = rng.choice([-1, 1], (*shape, 1)) * jumps[rng.integers(len(jumps))]
     end = _state(gradient, start.mu, start.spreads, start.points + leap)
-    nearer = (population.log_densities(end) - population.log_densities(start)).sum(axis=2)
+    nearer = population.log_densities(end) - population.log_densities(start)
     gain = end.log_likelihood - start.log_likelihood + nearer
     taken = gain > -rng.standard_exponential(shape)
     return _State(*start[:2], *choose(taken, end[2:], start[2:]))
@@ -246,7 +277,9 @@ def _run(
             state = frame.population.redraw(state, rng)
             state, chance = _glide_group(gradient, frame, state, steps[0], rng)
             if tune:
-                excess = np.append(chance - ACCEPTANCE, chances - _SUBJECT_ACCEPTANCE)
+                excess = np.append(
+                    chance.mean() - ACCEPTANCE, chances.mean(axis=0) - _SUBJECT_ACCEPTANCE
+                )
                 steps = np.minimum(steps * np.exp(excess * 4 / (count + 5)), 2)
         kept.append(state)
     return steps, _State(*(np.stack(part, axis=1) for part in zip(*kept, strict=True)))
@@ -262,7 +295,8 @@ def _learn(frame: _Frame, drawn: _State) -> tuple[_Frame, np.ndarray]:
     """New stand-ins, and the one or two axes along which each subject is far from Gaussian."""
     population = frame.population
     centre = drawn.spreads.mean(axis=0)
-    steepness = frame.slopes(drawn)[0][:, len(frame.variances) :].std(axis=0) / frame.width
+    by_group = frame.group_slopes(frame.given(drawn.mu, drawn.spreads), drawn)
+    steepness = by_group[:, len(frame.variances) :].std(axis=0) / frame.width
     width = np.sqrt((drawn.spreads.std(axis=0) + 0.1 * frame.width) / (steepness + 0.1))
     prior = (population.axes / (population.variances(centre) + 1e-3)) @ population.axes.T
 
@@ -325,9 +359,9 @@ def sample_group(
     frame = _first_frame(alone, population, rng, workers)
     guide = _Guide(frame, np.empty(0), np.full(1 + len(alone), 0.5))
     # The chains start apart, so that R-hat can tell if a subject's posterior has several peaks.
-    of_group = rng.standard_normal((CHAINS, sum(population.parts.shape)))
-    of_subjects = rng.standard_normal((CHAINS, *population.present.shape))
-    state = _state(gradient, *frame.values(of_group, of_subjects))
+    group = frame.group(rng.standard_normal((CHAINS, sum(population.parts.shape))))
+    points = frame.points(group, rng.standard_normal((CHAINS, *population.present.shape)))
+    state = _state(gradient, group.mu, group.spreads, points)
     teams = np.split(np.arange(CHAINS), 1 if workers.trials < _SIDE_BY_SIDE else CHAINS)
 
     def run(iterations: int, draws: int, *, tune: bool) -> _State:

@@ -77,16 +77,19 @@ def glide(
     steps = min(int(np.ceil(length / longest.min())), _MOST_STEPS)
     angle, momentum = np.minimum(length / steps, longest), rng.standard_normal(noise.shape)
     energy = np.vecdot(momentum, momentum) / 2 - log_density(state)
+    force, cos, sin = _capped(slopes + noise), np.cos(angle), np.sin(angle)
     for _ in range(steps):
-        momentum += angle / 2 * np.clip(slopes + noise, -_MOST_FORCE, _MOST_FORCE)
-        noise, momentum = (
-            np.cos(angle) * noise + np.sin(angle) * momentum,
-            np.cos(angle) * momentum - np.sin(angle) * noise,
-        )
+        momentum += angle / 2 * force
+        noise, momentum = cos * noise + sin * momentum, cos * momentum - sin * noise
         slopes, state = slopes_at(noise)
-        momentum += angle / 2 * np.clip(slopes + noise, -_MOST_FORCE, _MOST_FORCE)
+        force = _capped(slopes + noise)
+        momentum += angle / 2 * force
     energy_lost = energy - np.vecdot(momentum, momentum) / 2 + log_density(state)
     return state, np.exp(np.minimum(energy_lost, 0))
+
+
+def _capped(force: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum(force, -_MOST_FORCE), _MOST_FORCE)
 
 
 def choose(taken: np.ndarray, new: tuple, old: tuple) -> list[np.ndarray]:
