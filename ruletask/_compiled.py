@@ -30,7 +30,7 @@ _TAYLOR = np.array([1 / math.factorial(k) for k in range(16)])
 
 
 def filled(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A plain, writable array of that shape, which is the one type that kernels are compiled for."""
+    """A plain, writable array of that shape, the one type that kernels are compiled for."""
     if value.shape == shape and value.flags.carray and value.dtype == float:
         return value
     result = np.empty(shape)

@@ -47,7 +47,7 @@ def log_survival(t: np.ndarray, v: np.ndarray, a: np.ndarray, spread: np.ndarray
 
 def sample(v: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Exact decision times, for drifts and separations of one shape."""
-    return _draw(v.flatten(), a.flatten(), rng).reshape(v.shape)
+    return _draw(filled(v, v.shape).ravel(), filled(a, v.shape).ravel(), rng).reshape(v.shape)
 
 
 def _density(results: int, *arrays: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from scipy.special import ndtr, ndtri
 from ruletask._compiled import filled, kernel
 from ruletask.fitting.plan import MOST_ESTIMATES, Plan, find_levels, link
 from ruletask.models.chain import PARAMETERS
-from ruletask.models.likelihood import NUDGE, Likelihood, Values
+from ruletask.models.likelihood import NUDGE, Cells, Likelihood, Values
 from ruletask.trials.table import Columns, columns, has_deadline, windows
 
 # Each prior's quantiles are tabled at these scores, since SciPy is slow to be asked each time.
@@ -230,9 +230,8 @@ class Subjects:
         }
         self.places = {name: x if np.ptp(x) else x[:1] for name, x in places.items()}
         model = design.plan.model
-        self.likelihood = Likelihood(
-            model, trials, cell, group, design.window[example], reused=True
-        )
+        cells = Cells(cell, group, design.window[example], design.found.bivalent[example])
+        self.likelihood = Likelihood(model, trials, cells, reused=True)
         if not self.scale.fixed.keys() & (changes := model.change_parameters()):
             is_change = [each.name in changes for each in self.scale.estimates]
             self.likelihood.adapts &= (self.present & is_change).max(axis=1)[subject]

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ruletask._arguments import Seed, in_range, within
-from ruletask.models.likelihood import NUDGE, Likelihood, Values
+from ruletask._compiled import filled
+from ruletask.models.likelihood import NUDGE, Cells, Likelihood, Values
 from ruletask.trials.table import Columns, Window, columns, has_deadline, tidy_design, windows
 
 
@@ -174,7 +175,7 @@ class Model:
         likelihood, values = self._bind(trials, found, window, parameters)
         if values["lapse"].any() and np.isinf(likelihood.window).any():
             raise ValueError("To simulate lapses, give the window, in seconds.")
-        deadline = has_deadline(found, likelihood.window.take(likelihood.cell), window)
+        deadline = has_deadline(found, likelihood.allowed, window)
         # A stream of its own, in case the design was drawn with the same seed.
         rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
         (rt,), (correct,) = likelihood.simulate(values, rng, deadline)
@@ -204,10 +205,11 @@ class Model:
             )
         allowed = windows(trials, found, window)
         if any(value.size > 1 for value in (allowed, *values.values())):
-            cell, allowed = np.arange(count), np.broadcast_to(allowed, count)
+            cell, bivalent = np.arange(count), found.bivalent
         else:
-            cell, allowed = found.bivalent.astype(np.intp), allowed.repeat(2)
-        return Likelihood(self, found, cell, cell, allowed, reused=False), values
+            cell, bivalent = found.bivalent.astype(np.intp), np.array([False, True])
+        cells = Cells(cell, cell, filled(allowed, bivalent.shape), bivalent)
+        return Likelihood(self, found, cells, reused=False), values
 
 
 def _aligned(name: str, value: ArrayLike, index: pd.Index) -> ArrayLike:

@@ -44,7 +44,10 @@ class Emission(NamedTuple):
 def find_kinds(group: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the pairs of a group and an outcome: (each trial's kind, a trial of each kind)."""
     numbers, count = np.full((group.max() + 1, 4), -1), 0
-    kind, example = np.empty(len(group), np.uintp), np.empty(len(group), np.intp)
+    kind, example = (
+        np.empty(len(group), np.uint32),
+        np.empty(min(numbers.size, len(group)), np.intp),
+    )
     for t in range(len(group)):
         if numbers[group[t], outcome[t]] < 0:
             numbers[group[t], outcome[t]], example[count] = count, t
@@ -69,7 +72,7 @@ def _share(out: np.ndarray, right: tuple, wrong: tuple, lasts: float) -> None:
 
 
 @kernel
-def transitions(rules: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+def transitions(rules: Any, outcomes: np.ndarray) -> np.ndarray:
     """The `MOVES` of each set, kind of trial and state."""
     table = np.empty((*rules.shape, 2), MOVES)
     for s, k in np.ndindex(rules.shape):
@@ -104,11 +107,9 @@ def _psi(density: float, slip: float, moves: Any) -> tuple[float, float]:
 
 
 @kernel
-def _exps(x: np.ndarray) -> np.ndarray:
-    result = np.empty(len(x))
+def _fill_with_exp(x: np.ndarray, out: np.ndarray) -> None:
     for j in range(len(x)):
-        result[j] = exp(x[j])
-    return result
+        out[j] = exp(x[j])
 
 
 @kernel
@@ -118,7 +119,6 @@ def _factor_out(log_low: float, log_high: float) -> tuple[float, float, float]:
     return scale, math.exp(log_low - scale), math.exp(log_high - scale)
 
 
-@kernel
 def forward(
     trials: Sequence, emissions: tuple, table: np.ndarray, edges: np.ndarray, record: Any = None
 ) -> np.ndarray:
@@ -127,11 +127,25 @@ def forward(
     The high state's emission is read only where that state is possible. A `record` receives the
     `WEIGHTS` of each set and trial.
     """
+    # NumPy gets memory for a long table more quickly than numba does.
+    return _forward(trials, emissions, table, edges, record, np.empty((2, len(trials.first))))
+
+
+@kernel
+def _forward(
+    trials: Sequence,
+    emissions: tuple,
+    table: np.ndarray,
+    edges: np.ndarray,
+    record: Any,
+    densities: np.ndarray,
+) -> np.ndarray:
     first, kinds, density_columns, slip_columns = trials
     (log_low, slip_low), (log_high, slip_high) = emissions
     result = np.empty((len(table), len(edges) - 1))
     for s in range(len(table)):
-        density_low, density_high = _exps(log_low[s]), _exps(log_high[s])
+        _fill_with_exp(log_low[s], densities[LOW])
+        _fill_with_exp(log_high[s], densities[HIGH])
         for subject in range(len(edges) - 1):
             low, high, log_scale = 1.0, 0.0, 0.0
             for t in range(np.uintp(edges[subject]), np.uintp(edges[subject + 1])):
@@ -139,7 +153,7 @@ def forward(
                     low, high = low + high, 0.0
                 kind, j, column = kinds[t], density_columns[t], slip_columns[t]
                 moves = table[s, kind, LOW]
-                when_low, when_high = density_low[j], density_high[j] if high > 0 else 0.0
+                when_low, when_high = densities[LOW, j], densities[HIGH, j] if high > 0 else 0.0
                 is_stray = not 1e-100 < low * when_low + high * when_high < 1e100
                 # A stray RT's densities may underflow, which matters if it cannot be a guess.
                 if is_stray and moves.guess[LOW] + moves.guess[HIGH] == 0:
@@ -229,36 +243,36 @@ def add_by_cell(weights: np.ndarray, slopes: np.ndarray, cell: np.ndarray, out: 
                     out[k, s, own] += weight * slopes[k, s, j]
 
 
-@inline
-def _happens(chance: float, rng: np.random.Generator) -> bool:
-    return chance >= 1 or (chance > 0 and rng.random() < chance)
-
-
 @kernel
 def simulate(
-    trials: Sequence,
+    trials: tuple,
     slip_low: np.ndarray,
     slip_high: np.ndarray,
     rules: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Draw (was in the high state, was correct, was a guess), each of shape (sets, trials)."""
-    drawn = np.empty((3, len(rules), len(trials.first)), dtype=np.bool_)
-    high = False
+    """Draw (was in the high state, was correct, was a guess), each of shape (sets, trials).
+
+    `trials` has the `first`, `kind` and `slip_column` of a `Sequence`.
+    """
+
+    def happens(chance: float) -> bool:
+        return chance >= 1 or (chance > 0 and rng.random() < chance)
+
+    first, kinds, slip_columns = trials
+    drawn, high = np.empty((3, len(rules), len(first)), dtype=np.bool_), False
     for s in range(len(rules)):
-        for t in range(len(trials.first)):
-            high, own = high and not trials.first[t], rules[s, trials.kind[t]]
-            guess = _happens(own.lapse, rng)
+        for t in range(len(first)):
+            high, own, column = high and not first[t], rules[s, kinds[t]], slip_columns[t]
+            guess = happens(own.lapse)
             # A guess is right half of the time, and if wrong is blamed as a slip would be.
-            remembered = guess or _happens(own.memory, rng)
-            column = trials.slip_column[t]
+            remembered = guess or happens(own.memory)
             slip = slip_high[s, column] if high else slip_low[s, column]
             slipped = rng.random() < (0.5 if guess else slip)
             drawn[0, s, t], drawn[1, s, t], drawn[2, s, t] = high, remembered != slipped, guess
-            after_fluke, after_slip, after_forgetting = _triggers(own)
-            if slipped:
-                trigger = after_slip if remembered else after_fluke
-            else:
-                trigger = 0.0 if remembered else after_forgetting
-            high = _happens(trigger, rng) or (high and _happens(own.persistence, rng))
+            trigger = 0.0
+            if slipped or not remembered:
+                after_fluke, after_slip, after_forgetting = _triggers(own)
+                trigger = after_slip if remembered else after_fluke if slipped else after_forgetting
+            high = happens(trigger) or (high and happens(own.persistence))
     return drawn

@@ -170,7 +170,8 @@ class DDM(Model):
         return {name: state[name] for name in _STATE} | {"v": v}
 
     def draw_rt(self, rng: np.random.Generator, **state: np.ndarray) -> np.ndarray:
-        rt = _first_passage.sample(state["v"], state["a"], rng) + state["t0"]
+        rt = _first_passage.sample(state["v"], state["a"], rng)
+        rt += state["t0"]
         return rt + state["t0_range"] * rng.random(rt.shape) if state["t0_range"].any() else rt
 
 

@@ -1,7 +1,7 @@
 """A model's states laid out over some trials, for many sets of parameter values at once."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ Values = dict[str, np.ndarray]
 _BATCH = 2**15
 NUDGE = 1e-7  # for derivatives by finite differences
 # The rules as they are, and then with each parameter nudged in turn.
-_RULE_NUDGES = NUDGE * np.eye(1 + len(chain.PARAMETERS), len(chain.RULES), -1)[:, None, None]
+_RULE_NUDGES = NUDGE * np.eye(1 + len(chain.PARAMETERS), chain.RULES.itemsize // 8, -1)[:, None, None]
 
 
 class _Responses(NamedTuple):
@@ -37,44 +37,43 @@ def _responses(rt: np.ndarray, cell: np.ndarray, outcome: np.ndarray) -> _Respon
     return _Responses(rt, cell, missed, late, *cells)
 
 
+class Cells(NamedTuple):
+    """Sets of trials that share their parameter values."""
+
+    of_trial: np.ndarray  # each trial's cell, which is its column in the values
+    group: np.ndarray  # each trial's set of cells that differ only in what a decision depends on
+    window: np.ndarray  # for each cell
+    bivalent: np.ndarray
+
+
 class Likelihood:
-    """`cell` says which column of the values applies to each trial, and `window` has one a cell.
+    """If it will be `reused`, the trials are sorted, so that a density's kernel keeps its
+    coefficients from one to the next."""
 
-    The trials of a `group` of cells must share their window, their bivalence and the values of the
-    chain's own parameters. If the likelihood will be `reused`, the trials are sorted, so that a
-    density's kernel keeps its coefficients from one to the next.
-    """
-
-    def __init__(
-        self,
-        model: Any,
-        trials: Columns,
-        cell: np.ndarray,
-        group: np.ndarray,
-        window: np.ndarray,
-        *,
-        reused: bool,
-    ) -> None:
+    def __init__(self, model: Any, trials: Columns, cells: Cells, *, reused: bool) -> None:
+        cell, group, window, self.bivalent = cells
         self.model, self.trials, self.cell, self.window = model, trials, cell, window
-        self.bivalent = np.zeros(len(window), dtype=bool)
-        self.bivalent[cell] = trials.bivalent
         self.adapts = np.full(len(window), model.adaptation != "none")
-        late = trials.timed_out | (trials.rt > window.take(cell))
+        self.allowed = window[:1] if (window == window[0]).all() else window.take(cell)
+        late = trials.timed_out | (trials.rt > self.allowed)
         self.outcome = outcome = trials.correct.astype(np.int8)
         outcome[np.isnan(trials.rt)], outcome[late] = chain.MISS, chain.TIMED_OUT
-        kind, example = chain.find_kinds(group, outcome)
-        self._kind_cell, self._kind_outcome = cell[example], outcome[example]
-        place = np.arange(len(cell), dtype=np.uintp)
-        if reused or (model.costly and model.adaptation != "none"):
-            # Unless the high state can last, or follow a fluke, these trials are surely low.
-            surely_low = np.append(True, outcome[:-1] == chain.CORRECT) | trials.first
-            order = np.lexsort((trials.rt, cell, surely_low) if reused else [surely_low])
-            place[order], early = place.copy(), order[: len(cell) - surely_low.sum()]
-            self._all = _responses(trials.rt[order], cell[order], outcome[order])
-            self._after_errors = _responses(trials.rt[early], cell[early], outcome[early])
-        else:
-            self._all = self._after_errors = _responses(trials.rt, cell, outcome)
-        self._sequence = chain.Sequence(trials.first, kind, place, cell.view(np.uintp))
+        self._kind, example = chain.find_kinds(group, outcome)
+        self._kind_cell, self._kind_outcome, self._reused = cell[example], outcome[example], reused
+
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, _Responses, _Responses]:
+        """Each trial's column in an emission; all the trials; and those that may follow an error,
+        which come first."""
+        rt, cell, outcome = self.trials.rt, self.cell, self.outcome
+        place = np.arange(len(cell), dtype=np.uint32)
+        if not (self._reused or (self.model.costly and self.adapts.any())):
+            return place, (everything := _responses(rt, cell, outcome)), everything
+        after_correct = np.append(True, outcome[:-1] == chain.CORRECT) | self.trials.first
+        order = np.lexsort((rt, cell, after_correct) if self._reused else [after_correct])
+        place[order], early = place.copy(), order[: len(cell) - after_correct.sum()]
+        everything = _responses(rt[order], cell[order], outcome[order])
+        return place, everything, _responses(rt[early], cell[early], outcome[early])
 
     def __call__(self, values: Values) -> np.ndarray:
         """The log-likelihood, of shape (sets, subjects)."""
@@ -93,7 +92,7 @@ class Likelihood:
     def high_state_probability(self, values: Values) -> np.ndarray:
         """Each trial's chance of the high state, given all the trials, under one set of values."""
         states, rules, doze = self._prepare(values)
-        found = [self._emission(self._all, state, doze) for state in states]
+        found = [self._emission(self._layout[1], state, doze) for state in states]
         table = chain.transitions(rules, self._kind_outcome)
         return self._both_passes(states[0], _pair(found), table)[1][0]
 
@@ -144,25 +143,27 @@ class Likelihood:
         """Synthetic (rt, correct), each (sets, trials). Where there is a `deadline`, a response
         after the window times out, and its RT is NaN."""
         states, rules, doze = self._prepare(values)
-        sequence, shape = self._sequence, (len(rules), len(self.cell))
-        columns, width = self.cell, len(self.window)
+        shape, columns, width = (len(rules), len(self.cell)), self.cell, len(self.window)
         if self.model.varies_by_trial(states[0]):
             states = [self.model.draw_trial(_take(x, self.cell), rng, shape) for x in states]
             columns, width = np.arange(shape[1]), shape[1]
-            sequence = sequence._replace(slip_column=columns.view(np.uintp))
-        slips = [filled(self.model.slip(x), (shape[0], width)) for x in states]
-        was_high, correct, guessed = chain.simulate(sequence, *_pair(slips), rules, rng)
+        slips = _pair([filled(self.model.slip(x), (shape[0], width)) for x in states])
+        trials = self.trials.first, self._kind, columns.view(np.uintp)
+        was_high, correct, guessed = chain.simulate(trials, *slips, rules, rng)
         in_force = _take(states[0], columns)
         for name, value in states[-1].items():
             if value is not states[0][name]:
                 in_force[name] = np.where(was_high, _by_trial(value, columns), in_force[name])
-        in_force = {name: np.broadcast_to(value, shape) for name, value in in_force.items()}
-        rt, window = self.model.draw_rt(rng, **in_force), self.window.take(self.cell)
+        in_force = {
+            name: x if x.shape == shape else np.broadcast_to(x, shape)
+            for name, x in in_force.items()
+        }
+        rt = self.model.draw_rt(rng, **in_force)
         if guessed.any():
-            rt = np.where(guessed, window * (1 - rng.random(shape)), rt)
+            rt = np.where(guessed, self.allowed * (1 - rng.random(shape)), rt)
         if doze.any():
             rt[rng.random(shape) < doze.take(self.cell, axis=1)] = np.nan
-        rt[deadline & (rt > window)] = np.nan
+        rt[(rt > self.allowed) & deadline] = np.nan
         return rt, correct & ~np.isnan(rt)
 
     def _prepare(self, values: Values) -> tuple[list[Values], np.ndarray, np.ndarray]:
@@ -180,14 +181,16 @@ class Likelihood:
 
     def _sequence_for(self, state: Values) -> chain.Sequence:
         """A slip's chance belongs to the cell or, where it depends on the RT, to the trial."""
-        if self.model.varies_by_trial(state):
-            return self._sequence._replace(slip_column=self._sequence.density_column)
-        return self._sequence
+        place = self._layout[0]
+        column = place.astype(np.uintp) if self.model.varies_by_trial(state) else self.cell
+        return chain.Sequence(self.trials.first, self._kind, place, column.view(np.uintp))
 
     def _needs(self, rules: np.ndarray) -> tuple[_Responses, _Responses]:
-        """The trials that may have been in each state."""
+        """The trials that may be in each state. Unless the high one can last, or follow a fluke,
+        it needs an error."""
+        _, everything, after_errors = self._layout
         anywhere = rules["persistence"].any() or rules["selectivity"].max() > 0
-        return self._all, self._all if anywhere else self._after_errors
+        return everything, everything if anywhere else after_errors
 
     def _emission(self, own: _Responses, state: Values, doze: np.ndarray) -> chain.Emission:
         """The model's emission, with the misses and time-outs put in."""
