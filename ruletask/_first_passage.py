@@ -320,9 +320,9 @@ def _with_varying_drift(
     first, end, total, lower = max(t - spread, 0.0), t, 0.0, 0.0
     mode = a * a / (12 + 2 * abs(v) * a)
     peak = _over_drifts(min(max(mode, first), t), v, a, sv)[0]
-    # Integrate back from t, in panels over which no term of the exponent changes by more than 5.
+    # Integrate back from t, in panels over which no term of the exponent changes by more than 8.
     while end > first:
-        start = max(0.45 * end, end - 10 / (v * v + (math.pi / a) ** 2), 1 / (1 / end + 40 / a**2))
+        start = max(0.35 * end, end - 16 / (v * v + (math.pi / a) ** 2), 1 / (1 / end + 64 / a**2))
         start = max(min(start, end - (t - first) / 1000), first)
         before = total
         for k in range(nodes.shape[1]):

@@ -7,14 +7,15 @@ longer, and make Hamiltonian moves too. Bridge sampling between the proposals an
 the evidence.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, ndtri
+from scipy.stats import rankdata
 
 from ruletask.inference.mixture import Mixture, effective_count, fit_mixture
 from ruletask.inference.warp import fit_warp
@@ -27,7 +28,7 @@ Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 CHAINS, LEAST_ESS, MOST_R_HAT, MOST_EVIDENCE_SE = 4, 400, 1.01, 0.05
 _LONGEST = 16  # Chains double in each round, but grow by at most so many times their kept draws.
 ACCEPTANCE, _MOST_STEPS, _MOST_FORCE = 0.75, 16, 30  # of a Hamiltonian move
-_GLIDERS = 64
+_GLIDERS, _STEPS_AT_ONCE = 64, 8
 _IMPOSSIBLE = -1e15  # stands for a log-likelihood of −∞, which arithmetic would turn into NaN
 
 
@@ -50,11 +51,19 @@ def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     moving = np.ptp(draws, axis=(0, 1)) > 0
     ess[~moving & ~np.isnan(draws[0, 0])] = 0
     if moving.any():
-        chains = np.ascontiguousarray(draws.transpose(2, 0, 1)[moving])
+        chains = draws.transpose(2, 0, 1)[moving]
+        # ArviZ would rank each quantity by itself, and three times.
+        bulk = _normal_scores(chains)
+        tail = _normal_scores(abs(chains - np.median(chains, axis=(1, 2), keepdims=True)))
         with np.errstate(divide="ignore", invalid="ignore"):
-            ess[moving] = array_stats.ess(chains, method="bulk")
-            r_hat[moving] = array_stats.rhat(chains, method="rank")
+            ess[moving] = array_stats.ess(bulk, method="mean")
+            r_hat[moving] = np.fmax(*array_stats.rhat(np.array([bulk, tail]), method="split"))
     return ess, r_hat
+
+
+def _normal_scores(chains: np.ndarray) -> np.ndarray:
+    ranks = rankdata(chains.reshape(len(chains), -1), axis=1)
+    return ndtri((ranks - 3 / 8) / (ranks.shape[1] + 1 / 4)).reshape(chains.shape)
 
 
 def converged(ess: np.ndarray, r_hat: np.ndarray) -> bool:
@@ -138,7 +147,7 @@ class _Particles:
             self.resample(self.points, self.values, weights)
             travelled = 0.0
             for step in range(10):
-                travelled += self.move(mixture, power, jump=step % 2 == 0)[0]
+                travelled += self.move(mixture, power, jump=step % 2 == 0)
                 if travelled > 0.4:
                     break
             if power >= 1 - 1e-12:
@@ -153,8 +162,7 @@ class _Particles:
         """
         for _ in range(4):
             points = mixture.draw(800 + 12 * self.points.shape[1] ** 2, self.rng)
-            values = np.maximum(self.log_likelihood(points), _IMPOSSIBLE)
-            log_weights = values + _log_prior(points) - mixture.log_density(points)
+            _, values, log_weights = self.offer(mixture, points)
             power = _largest_power(log_weights, 1.0, 0.1)
             weights = _relative(power * log_weights)
             mixture = fit_mixture(points, weights, self.rng, 3)
@@ -169,31 +177,46 @@ class _Particles:
         chosen = np.searchsorted(np.cumsum(weights) / weights.sum(), places)
         self.points, self.values = points[chosen], values[chosen]
 
-    def run(self, mixture: Mixture, count: int) -> list[tuple]:
-        """For each step: the new points, their log weights, and those of a jump's proposals."""
-        steps, jump = [], True
-        for _ in range(count):
-            travelled, offered, held = self.move(mixture, 1, jump=jump)
-            steps.append((self.points, held, offered if jump else []))
-            jump = not jump or travelled > 0.35
-        return steps
-
-    def move(self, mixture: Mixture, power: float, *, jump: bool) -> tuple:
-        """One Metropolis step. Jumps cross between peaks; turns work where the mixture fits badly.
-
-        Returns how far the particles travelled, and the log weights of proposals and particles.
-        """
+    def move(self, mixture: Mixture, power: float, *, jump: bool) -> float:
+        """One Metropolis step, and how far the particles travelled. Jumps cross between peaks;
+        turns work where the mixture fits badly."""
         count = len(self.points)
         angle = np.full((count, 1), np.pi / 2) if jump else self.rng.uniform(0.3, 1.1, (count, 1))
         points = (
             mixture.draw(count, self.rng) if jump else mixture.turn(self.points, angle, self.rng)
         )
+        held = _log_weights(mixture, self.points, power * self.values)
+        taken = self.consider(*self.offer(mixture, points, power), held)
+        return np.mean(taken * (1 - np.cos(angle[:, 0])))
+
+    def run(self, mixture: Mixture, count: int) -> Iterator[tuple]:
+        """For each jump: the new points, their log weights, and those of the proposals."""
+        held = _log_weights(mixture, self.points, self.values)
+        for points, values, offered in self.jumps(mixture, count):
+            held = np.where(self.consider(points, values, offered, held), offered, held)
+            yield self.points, held, offered
+
+    def jumps(self, mixture: Mixture, count: int) -> Iterator[tuple]:
+        """Offers for so many steps. They do not depend on the particles, so come several at once."""
+        for done in range(0, count, _STEPS_AT_ONCE):
+            steps = min(count - done, _STEPS_AT_ONCE)
+            offers = self.offer(mixture, mixture.draw(steps * self.count, self.rng))
+            yield from zip(
+                *(x.reshape(steps, self.count, *x.shape[1:]) for x in offers), strict=True
+            )
+
+    def offer(self, mixture: Mixture, points: np.ndarray, power: float = 1) -> tuple:
+        """Proposed points, with their log-likelihoods and log weights."""
         values = np.maximum(self.log_likelihood(points), _IMPOSSIBLE)
-        offered = power * values + _log_prior(points) - mixture.log_density(points)
-        held = power * self.values + _log_prior(self.points) - mixture.log_density(self.points)
-        taken = offered - held > -self.rng.standard_exponential(count)
+        return points, values, _log_weights(mixture, points, power * values)
+
+    def consider(
+        self, points: np.ndarray, values: np.ndarray, offered: np.ndarray, held: np.ndarray
+    ) -> np.ndarray:
+        """Take or refuse an offer by Metropolis's rule, and say which particles took it."""
+        taken = offered - held > -self.rng.standard_exponential(len(held))
         self.points, self.values = choose(taken, (points, values), (self.points, self.values))
-        return np.mean(taken * (1 - np.cos(angle[:, 0]))), offered, np.where(taken, offered, held)
+        return taken
 
 
 class _Gliders(_Particles):
@@ -245,13 +268,13 @@ class _Gliders(_Particles):
         self.points, self.values, self.slopes = choose(taken, after, before)
         return chance.mean()
 
-    def move(self, mixture: Mixture, power: float, *, jump: bool) -> tuple:
-        self.glide()
-        before = self.points
-        _, offered, held = super().move(mixture, power, jump=True)
-        if (jumped := np.any(self.points != before, axis=1)).any():
-            self.slopes[jumped] = self.gradient(self.points[jumped])[1]
-        return 1.0, offered, held
+    def run(self, mixture: Mixture, count: int) -> Iterator[tuple]:
+        for points, values, offered in self.jumps(mixture, count):
+            self.glide()
+            held = _log_weights(mixture, self.points, self.values)
+            if (taken := self.consider(points, values, offered, held)).any():
+                self.slopes[taken] = self.gradient(points[taken])[1]
+            yield self.points, np.where(taken, offered, held), offered
 
 
 def explore(log_likelihood: Batched, dimensions: int, rng: Generator) -> np.ndarray:
@@ -317,6 +340,11 @@ def _bridge(proposed: np.ndarray, held: np.ndarray) -> tuple[float, float]:
     # If the proposals alone find more evidence than that, the draws have missed some.
     excess = logsumexp(proposed) - np.log(len(proposed)) - log_evidence
     return log_evidence, max(np.sqrt(variance) / forward.mean(), excess / 3)
+
+
+def _log_weights(mixture: Mixture, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The posterior's density over the proposal's, given the points' log-likelihoods."""
+    return values + _log_prior(points) - mixture.log_density(points)
 
 
 def _log_prior(points: np.ndarray) -> np.ndarray:

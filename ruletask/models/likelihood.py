@@ -17,7 +17,9 @@ Values = dict[str, np.ndarray]
 _BATCH = 2**15
 NUDGE = 1e-7  # for derivatives by finite differences
 # The rules as they are, and then with each parameter nudged in turn.
-_RULE_NUDGES = NUDGE * np.eye(1 + len(chain.PARAMETERS), chain.RULES.itemsize // 8, -1)[:, None, None]
+_RULE_NUDGES = (
+    NUDGE * np.eye(1 + len(chain.PARAMETERS), chain.RULES.itemsize // 8, -1)[:, None, None]
+)
 
 
 class _Responses(NamedTuple):
