@@ -160,16 +160,18 @@ class _Particles:
         Particles lag behind a moving target, and a mixture fitted to them cannot tell. Weights can,
         so this also says whether the mixture fits. Chains that rely on a poor one miss the tails.
         """
-        for _ in range(4):
+        for attempt in range(4):
             points = mixture.draw(800 + 12 * self.points.shape[1] ** 2, self.rng)
             _, values, log_weights = self.offer(mixture, points)
             power = _largest_power(log_weights, 1.0, 0.1)
             weights = _relative(power * log_weights)
             mixture = fit_mixture(points, weights, self.rng, 3)
-            if fits := effective_count(weights) > 0.3 * len(weights):
+            efficiency = effective_count(weights) / len(weights)
+            # So low a power seldom recovers in the attempts that are left.
+            if efficiency > 0.3 or (attempt > 0 and power < 0.75):
                 break
         self.resample(points, values, weights)
-        return mixture, fits
+        return mixture, efficiency > 0.2
 
     def resample(self, points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
         """Become copies of these points, each in proportion to its weight."""
@@ -296,7 +298,7 @@ def sample_posterior(
     """Sample until the quantities that `report` makes of the points pass the diagnostics."""
     particles = _Particles(log_likelihood, dimensions, rng)
     mixture, fits = particles.reweigh(particles.temper())
-    length = 2 ** min(dimensions // 6, 3)
+    length: float = 2 ** min(dimensions // 6, 3)
     steps: list[tuple] = []
     for _ in range(rounds):
         if not fits and not isinstance(particles, _Gliders):
@@ -304,24 +306,27 @@ def sample_posterior(
             mixture = particles.warm_up()
         # A reported chain is a quarter of the particles' own chains, laid end to end.
         kept = -(-CHAINS * draws // particles.count)
-        steps += particles.run(mixture, length * kept + 2 - len(steps))
-        history, held, proposed = zip(*steps, strict=True)
-        points, log_weights = (_end_to_end(x[::-length][:kept], draws) for x in (history, held))
+        steps += particles.run(mixture, int(length * kept) + 2 - len(steps))
+        history, held, proposed = map(np.array, zip(*steps, strict=True))
+        thinned = len(steps) - 1 - (length * np.arange(kept)).astype(int)
+        points, log_weights = (_end_to_end(x[thinned], draws) for x in (history, held))
         reported = report(points.reshape(-1, dimensions)).reshape(CHAINS, draws, -1)
-        log_evidence, error = _bridge(np.concatenate(proposed), log_weights)
+        log_evidence, error = _bridge(proposed.ravel(), log_weights)
         posterior = Posterior(reported, *diagnose(reported), log_evidence, error)
         fits = error <= MOST_EVIDENCE_SE
         if fits and converged(posterior.ess, posterior.r_hat):
             break
         # The latest points are left out, so that the next chains do not start on fitted ones.
-        earlier = np.concatenate(history[: -len(history) // 5 : length])
-        mixture = fit_mixture(earlier, np.ones(len(earlier)), rng, min(2 + length, 6))
-        length += min(length, _LONGEST)
+        earlier = np.concatenate(history[: -len(history) // 5 : int(length)])
+        mixture = fit_mixture(earlier, np.ones(len(earlier)), rng, min(2 + int(length), 6))
+        # A near miss needs only a little more.
+        near = fits and np.nanmax(posterior.r_hat) < MOST_R_HAT + 0.01
+        length += min(length / 2 if near else length, _LONGEST)
     return posterior
 
 
-def _end_to_end(steps: tuple[np.ndarray, ...], draws: int) -> np.ndarray:
-    by_particle = np.stack(steps, axis=1)
+def _end_to_end(steps: np.ndarray, draws: int) -> np.ndarray:
+    by_particle = steps.swapaxes(0, 1)
     return by_particle.reshape(CHAINS, -1, *by_particle.shape[2:])[:, :draws]
 
 
