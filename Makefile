@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.ready
 # Notebook kernels start as plain `python`, which must be the environment's.
@@ -41,7 +41,7 @@ bench: $(READY)
 clean:
 	rm -rf _build
 
-$(READY): pyproject.toml uv.lock
+$(READY): pyproject.toml uv.lock .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "uv>=0.9"
 	$(BIN)/uv sync --frozen --inexact --extra book --python $(BIN)/python
