@@ -49,7 +49,7 @@ def polynomial(c: np.ndarray, x: float) -> float:
 
 @inline
 def exp(x: float) -> float:
-    """eˣ as the 1024th power of its Taylor series at x / 1024, good to 12 digits for |x| < 700.
+    """eˣ as the 1024th power of its Taylor series at x / 1024, good to 11 digits for |x| < 700.
 
     Being plain arithmetic, it lets a loop take several trials at once, which `math.exp` does not.
     """

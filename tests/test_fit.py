@@ -102,6 +102,31 @@ def test_a_curved_posterior_in_many_dimensions_has_its_exact_evidence_and_mean()
     assert abs(squares.mean() - np.average(x**2, weights=density)) < 4 * error
 
 
+@pytest.mark.parametrize("dimensions", [5, 8, 11])
+def test_the_evidence_of_a_funnel_is_not_lost_in_its_tails(dimensions):
+    """The first coordinate sets the width of the rest. The posterior is normalised, so the log
+    evidence is 0, and a sampler that misses either end of the funnel finds less."""
+
+    def log_likelihood(points):
+        first, rest = points[:, :1], points[:, 1:]
+        log_sd = np.log(0.2) + first / 2
+        return ((rest**2 - (rest / np.exp(log_sd)) ** 2) / 2 - log_sd).sum(axis=1)
+
+    found = [sample(log_likelihood, dimensions, 1000, seed).log_evidence for seed in range(10)]
+    assert abs(np.mean(found)) < sampler.MOST_EVIDENCE_SE
+
+
+def test_the_diagnostics_are_arvizs():
+    from arviz_stats.base import array_stats
+
+    noise = np.random.default_rng(1).standard_t(3, (3, 4, 500))
+    # Sticky chains, one that is too wide, and ties.
+    chains = np.array([noise[0].cumsum(axis=1), noise[1] * [[1], [1], [1], [2]], noise[2].round()])
+    ess, r_hat = sampler.diagnose(chains.transpose(1, 2, 0))
+    assert ess == pytest.approx(array_stats.ess(chains, method="bulk"), rel=1e-9)
+    assert r_hat == pytest.approx(array_stats.rhat(chains, method="rank"), rel=1e-9)
+
+
 def test_the_sampler_weighs_two_distant_peaks():
     centres = np.array([[-1.5, 0.5, 0.0], [1.0, -1.0, 1.5]])
 
@@ -189,10 +214,10 @@ def test_counting_time_outs_removes_the_bias_of_a_deadline():
     truth = dict(memory=0.9, beta_low=0.95, drift=5, t0=0.3)
     design = pd.DataFrame({"bivalent": [True, False] * 1000})
     trials = DiffusionBAT("none").simulate(design, seed=1, window=1.1, **truth)
-    counted, ignored = (
-        fit(DiffusionBAT("none"), table, fixed={"t0_range": 0}, seed=1).draws()["drift"]
-        for table in (trials, trials.assign(timed_out=False))
-    )
+    tables = trials, trials.assign(timed_out=False)
+    fits = [fit(DiffusionBAT("none"), table, fixed={"t0_range": 0}, seed=1) for table in tables]
+    assert not any(each.unconverged for each in fits)
+    counted, ignored = (each.draws()["drift"] for each in fits)
     assert abs(counted.mean() - 5) < 4 * counted.std() < ignored.mean() - 5
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import erfcx
 
-from ruletask import DDM, DiffusionBAT, GaussianBAT, _first_passage
+from ruletask import DDM, DiffusionBAT, GaussianBAT, _compiled, _first_passage
 from ruletask.fitting.design import Design
 from ruletask.fitting.plan import make_plan
 from ruletask.trials.table import check_trials
@@ -69,3 +69,9 @@ def test_the_density_has_the_slopes_that_it_reports(t, v, a, spread):
 def test_the_polynomial_for_erfcx_holds_everywhere():
     x = np.append(0, np.logspace(-4, 8, 500))
     assert [_first_passage._erfcx(each) for each in x] == pytest.approx(erfcx(x), rel=1e-13)
+
+
+def test_the_series_for_exp_holds_everywhere():
+    x = np.linspace(-700, 700, 2001)
+    assert [_compiled.exp(each) for each in x] == pytest.approx(np.exp(x), rel=1e-11, abs=0)
+    assert _compiled.exp(-np.inf) == 0 and np.isnan(_compiled.exp(np.nan))

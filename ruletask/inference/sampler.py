@@ -188,7 +188,8 @@ class _Particles:
             mixture.draw(count, self.rng) if jump else mixture.turn(self.points, angle, self.rng)
         )
         held = _log_weights(mixture, self.points, power * self.values)
-        taken = self.consider(*self.offer(mixture, points, power), held)
+        _, values, offered = self.offer(mixture, points, power)
+        taken = self.consider(points, values, offered, held)
         return np.mean(taken * (1 - np.cos(angle[:, 0])))
 
     def run(self, mixture: Mixture, count: int) -> Iterator[tuple]:
@@ -199,7 +200,7 @@ class _Particles:
             yield self.points, held, offered
 
     def jumps(self, mixture: Mixture, count: int) -> Iterator[tuple]:
-        """Offers for so many steps. They do not depend on the particles, so come several at once."""
+        """Offers for so many steps. Being independent, they are weighed several at once."""
         for done in range(0, count, _STEPS_AT_ONCE):
             steps = min(count - done, _STEPS_AT_ONCE)
             offers = self.offer(mixture, mixture.draw(steps * self.count, self.rng))
@@ -300,9 +301,14 @@ def sample_posterior(
     mixture, fits = particles.reweigh(particles.temper())
     length: float = 2 ** min(dimensions // 6, 3)
     steps: list[tuple] = []
+    error = 0.0
     for _ in range(rounds):
-        if not fits and not isinstance(particles, _Gliders):
-            particles, length, steps = _Gliders(particles, gradient), 1, []
+        gliding = isinstance(particles, _Gliders)
+        # So large an error means that proposals have found a region that the chains had missed.
+        if astray := error > 3 * MOST_EVIDENCE_SE:
+            particles.reweigh(mixture)
+        if astray or not (fits or gliding):
+            particles, length, steps = _Gliders(particles, gradient), length if gliding else 1, []
             mixture = particles.warm_up()
         # A reported chain is a quarter of the particles' own chains, laid end to end.
         kept = -(-CHAINS * draws // particles.count)
@@ -313,7 +319,9 @@ def sample_posterior(
         reported = report(points.reshape(-1, dimensions)).reshape(CHAINS, draws, -1)
         log_evidence, error = _bridge(proposed.ravel(), log_weights)
         posterior = Posterior(reported, *diagnose(reported), log_evidence, error)
-        fits = error <= MOST_EVIDENCE_SE
+        # Without Hamiltonian moves, the chains need weights of finite variance to reach the tails.
+        reaches = isinstance(particles, _Gliders) or _tail_index(proposed.ravel()) < 0.5
+        fits = error <= MOST_EVIDENCE_SE and reaches
         if fits and converged(posterior.ess, posterior.r_hat):
             break
         # The latest points are left out, so that the next chains do not start on fitted ones.
@@ -345,6 +353,12 @@ def _bridge(proposed: np.ndarray, held: np.ndarray) -> tuple[float, float]:
     # If the proposals alone find more evidence than that, the draws have missed some.
     excess = logsumexp(proposed) - np.log(len(proposed)) - log_evidence
     return log_evidence, max(np.sqrt(variance) / forward.mean(), excess / 3)
+
+
+def _tail_index(log_weights: np.ndarray) -> float:
+    """Hill's estimate, from the largest 3%. The weights have moments below the order 1 / this."""
+    largest = np.sort(log_weights)[-len(log_weights) // 33 :]
+    return np.mean(largest - largest[0])
 
 
 def _log_weights(mixture: Mixture, points: np.ndarray, values: np.ndarray) -> np.ndarray:

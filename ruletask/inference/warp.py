@@ -1,4 +1,4 @@
-"""A change of each coordinate that takes the skew out of a cloud of points.
+"""A change of each coordinate that takes most of the skew out of a cloud of points.
 
 A posterior is often steep on one side and long on the other, as when a time is known to be short
 but not how short. Proposals and Hamiltonian moves both do better once the two sides match.
