@@ -1,6 +1,7 @@
 """Run a chapter in fresh environments, made as Binder and Colab make theirs.
 
-`python tests/launch.py` needs the package index. It contacts neither service.
+`python tests/launch.py [PYTHON]` needs the package index, and contacts neither service. PYTHON
+stands for Colab's interpreter.
 """
 
 import subprocess
@@ -19,11 +20,11 @@ from book_launch import self_installing  # noqa: E402
 RUN = "import nbclient, nbformat; nbclient.execute(nbformat.read('chapter.ipynb', 4))"
 
 
-def run(notebook, *requirements):
+def run(notebook, python, *requirements):
     with tempfile.TemporaryDirectory() as folder:
         programs = Path(folder, "environment", "bin")
         uv = [sys.executable, "-m", "uv", "--quiet"]
-        subprocess.run([*uv, "venv", "--seed", programs.parent], check=True)
+        subprocess.run([*uv, "venv", "--python", python, "--seed", programs.parent], check=True)
         install = [*uv, "pip", "install", "--python", programs.parent, "nbclient", "ipykernel"]
         subprocess.run([*install, *requirements], cwd=ROOT, check=True)
         nbformat.write(notebook, Path(folder, "chapter.ipynb"))
@@ -32,7 +33,7 @@ def run(notebook, *requirements):
 
 
 if __name__ == "__main__":
-    run(nbformat.read(CHAPTER, as_version=4), "-r", ".binder/requirements.txt")
+    run(nbformat.read(CHAPTER, as_version=4), sys.executable, "-r", ".binder/requirements.txt")
     print("The chapter ran with Binder's requirements.", flush=True)
-    run(self_installing(CHAPTER, ROOT.as_uri()))
+    run(self_installing(CHAPTER, ROOT.as_uri()), [sys.executable, *sys.argv[1:]][-1])
     print("Colab's copy of the chapter installed the package, and ran.")

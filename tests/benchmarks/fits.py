@@ -99,27 +99,30 @@ def post_error_options(covariate):
 
 
 def group_fit(quick, covariate=False):
-    subjects, size, seeds = (6, 100, [1]) if quick else (30, 400, [1, 2, 3])
+    subjects, size, seeds = (6, 100, [1]) if quick else (30, 400, range(1, 6))
     trials, options = post_error_study(subjects, size, covariate), post_error_options(covariate)
     quiet_fit(DDM(), trials[: 2 * size], **options)
     sample = peers.hssm_group_sampler(trials, covariate)
     # HSSM compiles anew for every run. A run of almost no steps prices that, and it is taken off.
     compiling = min(timed(partial(sample, 2, 2, 1))[0] for _ in range(2))
-    ours, theirs = [], []
+    ours, to_400, to_ours = [], [], []
     for seed in seeds:
         seconds, result = timed(partial(quiet_fit, DDM(), trials, seed=seed, **options))
         assert not result.unconverged, result.shortfall()
         ours.append(seconds)
-        seconds, means = timed(partial(sample, 300, 400, seed))
+        seconds, means = timed(partial(sample, 300, 1000, seed))
         draws = np.stack(list(means.values()), axis=-1)
         found = result.group_summary().query("statistic == 'mean'").set_index("parameter")
         assert_same_posterior(found.loc[list(means)], draws)
         assert seconds > compiling, "HSSM's sampling was too short to tell from its compiling."
         # The warm-up is paid once; only the draws have to grow to reach the ESS.
-        theirs.append((seconds - compiling) * (300 + 400 * 400 / effective_size(draws)) / 700)
-    work = f"`fit`: hierarchical post-error `DDM`, {subjects} × {size} trials, to an ESS of 400"
+        for times, ess in (to_400, 400), (to_ours, found.loc[list(means), "ess"].min()):
+            times.append((seconds - compiling) * (300 + 1000 * ess / effective_size(draws)) / 1300)
+    work = f"`fit`: hierarchical post-error `DDM`, {subjects} × {size} trials"
+    work += ", with a covariate" * covariate
     peer = f"HSSM, less {compiling:.0f} s of compiling"
-    yield race(work + ", with a covariate" * covariate, peer, ours, theirs, 5 if covariate else 10)
+    yield race(work, f"{peer}, to an ESS of 400", ours, to_400, 5 if covariate else 10)
+    yield race(work, f"{peer}, to the ESS that we reach", ours, to_ours)
 
 
 group_fit_with_covariate = partial(group_fit, covariate=True)

@@ -142,8 +142,11 @@ def _hssm_and_data(trials):
 
 
 def _hssm_sample(model, tune, draws, seed=1):
+    """nutpie on JAX is quicker than on numba, and than NumPyro. Jitter would put t0 past an RT."""
     return model.sample(
-        sampler="nuts_numpyro",
+        sampler="nutpie",
+        compile_kwargs={"backend": "jax", "gradient_backend": "jax", "jitter_rvs": set()},
+        target_accept=0.65,
         chains=1,
         cores=1,
         tune=tune,
@@ -205,16 +208,24 @@ def hssm_group_sampler(trials, covariate):
         "pause": {"after": "delay"},
     }
 
-    def pooled(mean, sd, spread):
-        # With many trials a subject, NUTS does best on the centred form.
-        centre = {"name": "Normal", "mu": mean, "sigma": sd}
-        sigma = {"name": "LogNormal", "mu": math.log(spread), "sigma": 0.5}
-        return {"name": "Normal", "mu": centre, "sigma": sigma}
+    # NUTS does best with the centred form, but for the changes, which few trials measure.
+    def is_centred(term):
+        return term != "after"
 
     def regression(name, parts):
-        groups = ["(1|subject)" if term == "1" else f"(0 + {term}|subject)" for term in parts]
-        prior = {f"{term}|subject": pooled(*priors[ours]) for term, ours in parts.items()}
-        formula = f"{name} ~ 0 + {' + '.join(groups)}"
+        summands, prior = ["0"], {}
+        for term, ours in parts.items():
+            mean, sd, spread = priors[ours]
+            centre = {"name": "Normal", "mu": mean, "sigma": sd}
+            sigma = {"name": "LogNormal", "mu": math.log(spread), "sigma": 0.5}
+            people = {"name": "Normal", "sigma": sigma}
+            summands.append("(1|subject)" if term == "1" else f"(0 + {term}|subject)")
+            if is_centred(term):
+                prior[f"{term}|subject"] = people | {"mu": centre}
+            else:
+                summands.append(term)
+                prior |= {term: centre, f"{term}|subject": people | {"mu": 0, "noncentered": True}}
+        formula = f"{name} ~ {' + '.join(summands)}"
         return dict(name=name, formula=formula, prior=prior, link="identity")
 
     model = hssm.HSSM(
@@ -237,9 +248,8 @@ def hssm_group_sampler(trials, covariate):
         posterior, means = _hssm_sample(model, tune, draws, seed), {}
         for name, parts in terms.items():
             for term, ours in parts.items():
-                mu, sigma = (
-                    posterior[f"{name}_{term}|subject_{x}"].values for x in ("mu", "sigma")
-                )
+                sigma = posterior[f"{name}_{term}|subject_sigma"].values
+                mu = posterior[f"{name}_{term}" + "|subject_mu" * is_centred(term)].values
                 is_log = ours in ("a", "t0", "a_factor", "v_factor")
                 means[ours] = np.exp(mu + sigma**2 / 2) if is_log else mu
         v, difference = means.pop("v"), means.pop("difference")

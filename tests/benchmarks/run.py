@@ -47,7 +47,7 @@ ENVIRONMENT = {
 }
 PACKAGES = (
     "ruletask numpy scipy pandas numba hddm-wfpt pyddm ssm-simulators hmmlearn numpyro jax emcee "
-    "hssm pymc"
+    "hssm pymc nutpie"
 )
 
 
