@@ -16,10 +16,6 @@ Values = dict[str, np.ndarray]
 # Densities are computed about this many at a time, which keeps them in the processor's cache.
 _BATCH = 2**15
 NUDGE = 1e-7  # for derivatives by finite differences
-# The rules as they are, and then with each parameter nudged in turn.
-_RULE_NUDGES = (
-    NUDGE * np.eye(1 + len(chain.PARAMETERS), chain.RULES.itemsize // 8, -1)[:, None, None]
-)
 
 
 class _Responses(NamedTuple):
@@ -49,8 +45,11 @@ class Cells(NamedTuple):
 
 
 class Likelihood:
-    """If it will be `reused`, the trials are sorted, so that a density's kernel keeps its
-    coefficients from one to the next."""
+    """A model's likelihood of some trials, its gradient, and its simulator.
+
+    If it will be `reused`, the trials are sorted, so that a density's kernel keeps its coefficients
+    from one to the next. A *kind* of trial is a group of cells with one outcome.
+    """
 
     def __init__(self, model: Any, trials: Columns, cells: Cells, *, reused: bool) -> None:
         cell, group, window, self.bivalent = cells
@@ -104,21 +103,9 @@ class Likelihood:
         needs = self._needs(rules)
         found = [self._with_slopes(needs[k], state, doze) for k, state in enumerate(states)]
         emissions = _pair([chain.Emission(x.log_density[0], x.slip[0]) for x in found])
-        nudged = rules[..., None].view(float) + _RULE_NUDGES
-        tables = chain.transitions(
-            nudged.view(chain.RULES).reshape(-1, len(rules.T)), self._kind_outcome
-        )
-        total, _, (*by_emission, by_table) = self._both_passes(
-            states[0], emissions, tables[: len(rules)]
-        )
-
-        tables = tables.view(float).reshape(len(nudged), *rules.shape, -1)
-        by_kind = np.vecdot(tables[1:] - tables[0], by_table.view(float)) / NUDGE
-        by_rule = np.zeros((len(by_kind), *doze.shape))
-        chain.add_by_cell(np.ones(rules.shape), by_kind, self._kind_cell, by_rule)
-        slopes = dict(zip(chain.PARAMETERS, by_rule, strict=True))
-        slopes["memory"] *= self.bivalent
-
+        table = chain.transitions(rules, self._kind_outcome)
+        total, _, (*by_emission, by_table) = self._both_passes(states[0], emissions, table)
+        slopes = self._rule_slopes(rules, table, by_table)
         by_value = np.zeros((2, len(states[0]), *doze.shape))
         for emission, by, own, out in zip(found, by_emission, needs, by_value, strict=False):
             chain.add_by_cell(by.log_density, emission.log_density[1:], own.cell, out)
@@ -127,17 +114,13 @@ class Likelihood:
             else:
                 out[: len(emission.slip) - 1] += by.slip * emission.slip[1:]
             if len(own.late):  # Their emission is doze + (1 − doze) × the chance of being slow.
-                cells, log_late = (
-                    own.cell[own.late],
-                    emission.log_density[:1].take(own.late, axis=2),
-                )
+                cells, weights = own.cell[own.late], by.log_density.take(own.late, axis=1)
+                log_late = emission.log_density[:1].take(own.late, axis=2)
                 rates = np.expm1(-log_late) / (1 - doze.take(cells, axis=1))
-                weights = by.log_density.take(own.late, axis=1)
                 chain.add_by_cell(weights, rates, cells, slopes["doze"][None])
-        by_state = [dict(zip(states[0], each, strict=True)) for each in by_value]
-        return total, slopes | self.model.parameter_slopes(
-            values | {"bivalent": self.bivalent}, *by_state
-        )
+        low, high = (dict(zip(states[0], each, strict=True)) for each in by_value)
+        values = values | {"bivalent": self.bivalent}
+        return total, slopes | self.model.parameter_slopes(values, low, high)
 
     def simulate(
         self, values: Values, rng: np.random.Generator, deadline: np.ndarray | bool
@@ -156,10 +139,7 @@ class Likelihood:
         for name, value in states[-1].items():
             if value is not states[0][name]:
                 in_force[name] = np.where(was_high, _by_trial(value, columns), in_force[name])
-        in_force = {
-            name: x if x.shape == shape else np.broadcast_to(x, shape)
-            for name, x in in_force.items()
-        }
+        in_force = {name: np.broadcast_to(value, shape) for name, value in in_force.items()}
         rt = self.model.draw_rt(rng, **in_force)
         if guessed.any():
             rt = np.where(guessed, self.allowed * (1 - rng.random(shape)), rt)
@@ -238,6 +218,19 @@ class Likelihood:
             log_density[..., own.late] = late[0]
         slip = self.model.slip_slopes(state)
         return chain.Emission(log_density, filled(slip, (len(slip), *doze.shape)))
+
+    def _rule_slopes(self, rules: np.ndarray, table: np.ndarray, by_table: np.ndarray) -> Values:
+        """Turn derivatives by the transition table into ones by the chain's parameters."""
+        nudged = np.tile(rules, (len(chain.PARAMETERS), 1, 1))
+        for name, each in zip(chain.PARAMETERS, nudged, strict=True):
+            each[name] += NUDGE
+        tables = chain.transitions(nudged.reshape(-1, rules.shape[1]), self._kind_outcome)
+        changes = tables.view(float).reshape(*nudged.shape, -1) - table.view(float)
+        by_kind = np.vecdot(changes, by_table.view(float)) / NUDGE
+        by_cell = np.zeros((len(nudged), len(rules), len(self.window)))
+        chain.add_by_cell(np.ones(rules.shape), by_kind, self._kind_cell, by_cell)
+        slopes = dict(zip(chain.PARAMETERS, by_cell, strict=True))
+        return slopes | {"memory": slopes["memory"] * self.bivalent}
 
     def _both_passes(self, state: Values, emissions: tuple, table: np.ndarray) -> tuple:
         """The log-likelihood, each trial's chance of the high state, and the derivatives of the
