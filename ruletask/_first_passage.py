@@ -312,6 +312,7 @@ def _log_survival_at(t: float, v: float, a: float, spread: float) -> float:
 def _with_varying_drift(
     t: float, v: float, a: float, spread: float, sv: float, nodes: np.ndarray
 ) -> tuple:
+    """The log density and the lower bound's share. `nodes` is room for one panel's values."""
     if not 0 < t < np.inf:
         return _if_possible(t, 0.0), 0.5
     if spread <= 1e-9 * t:
@@ -324,16 +325,16 @@ def _with_varying_drift(
     while end > first:
         start = max(0.35 * end, end - 16 / (v * v + (math.pi / a) ** 2), 1 / (1 / end + 64 / a**2))
         start = max(min(start, end - (t - first) / 1000), first)
-        before = total
-        for k in range(nodes.shape[1]):
-            scale, density, lower_share = _over_drifts(
-                start + (end - start) * (1 + _NODES[k]) / 2, v, a, sv
-            )
+        half = (end - start) / 2
+        for k in range(nodes.shape[1]):  # With a constant count, numba takes one node at a time.
+            scale, density, lower_share = _over_drifts(start + half * (1 + _NODES[k]), v, a, sv)
             nodes[0, k], nodes[1, k] = density * exp(scale - peak), lower_share
+        # The sums have a loop to themselves, so that the first can take several nodes at once.
         for k in range(len(_NODES)):
-            mass = _NODE_WEIGHTS[k] * (end - start) / 2 * nodes[0, k]
+            mass = _NODE_WEIGHTS[k] * half * nodes[0, k]
             total, lower = total + mass, lower + mass * nodes[1, k]
-        end = start if total - before >= 1e-6 * total else first
+        # A density this low is on the rising side, where all that is left is lower still.
+        end = first if nodes[0, 0] * (start - first) < 1e-7 * total else start
     return peak + math.log(total / spread), lower / total if total > 0 else 0.5
 
 

@@ -181,7 +181,8 @@ class Likelihood:
         log_density[:, own.missed] = 0
         slip = filled(self.model.slip(state), doze.shape)
         if slip_given_rt is not None:
-            slip = np.where(np.isnan(own.rt), slip.take(own.cell, axis=1), slip_given_rt)
+            usual, slip = slip, filled(slip_given_rt, log_density.shape)
+            slip[:, own.missed] = usual[:, own.cell[own.missed]]
         if len(own.late):
             cells = own.late_cells
             log_late, *slip_if_late = self._time_outs(own, _take(state, cells), doze[:, cells])

@@ -183,12 +183,13 @@ def _changes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     labels, starts = column.array, np.ones(len(column), bool)
     # Comparing neighbours is quicker than hashing, but pandas.NA is neither equal nor unequal.
     if isinstance(labels, pd.arrays.NumpyExtensionArray):
-        keys = labels = np.asarray(labels)
-    else:
-        keys = labels.factorize()[0]
-    with suppress(TypeError):
+        labels = np.asarray(labels)
+    comparable = isinstance(labels, np.ndarray | pd.arrays.ArrowStringArray)
+    keys = labels if comparable else labels.factorize()[0]
+    with suppress(TypeError, ValueError):
         starts[1:] = keys[1:] != keys[:-1]
-    if pd.isna(found := np.asarray(labels[starts])).any():
+    found = np.asarray(labels[starts] if starts[1:].any() else labels[:1])
+    if pd.isna(found).any():
         refuse(column, pd.isna(labels), "every trial needs a label there.")
     return starts, found
 
