@@ -160,15 +160,16 @@ class _Particles:
         Particles lag behind a moving target, and a mixture fitted to them cannot tell. Weights can,
         so this also says whether the mixture fits. Chains that rely on a poor one miss the tails.
         """
+        dimensions = self.points.shape[1]
         for attempt in range(4):
-            points = mixture.draw(800 + 12 * self.points.shape[1] ** 2, self.rng)
+            points = mixture.draw(800 + 12 * dimensions**2, self.rng)
             _, values, log_weights = self.offer(mixture, points)
             power = _largest_power(log_weights, 1.0, 0.1)
             weights = _relative(power * log_weights)
             mixture = fit_mixture(points, weights, self.rng, 3)
             efficiency = effective_count(weights) / len(weights)
-            # So low a power seldom recovers in the attempts that are left.
-            if efficiency > 0.3 or (attempt > 0 and power < 0.75):
+            # In many dimensions, so low a power seldom recovers in the attempts that are left.
+            if efficiency > 0.3 or (attempt > 0 and power < 0.75 and dimensions > 12):
                 break
         self.resample(points, values, weights)
         return mixture, efficiency > 0.2

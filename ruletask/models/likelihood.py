@@ -179,10 +179,12 @@ class Likelihood:
         log_density, slip_given_rt = self.model.emission(own.rt, _take(state, own.cell))
         log_density = filled(log_density, (len(doze), len(own.rt)))
         log_density[:, own.missed] = 0
-        slip = filled(self.model.slip(state), doze.shape)
-        if slip_given_rt is not None:
-            usual, slip = slip, filled(slip_given_rt, log_density.shape)
-            slip[:, own.missed] = usual[:, own.cell[own.missed]]
+        if slip_given_rt is None:
+            slip = filled(self.model.slip(state), doze.shape)
+        else:
+            slip = filled(slip_given_rt, log_density.shape)
+            if len(own.missed):
+                slip[:, own.missed] = self.model.slip(_take(state, own.cell[own.missed]))
         if len(own.late):
             cells = own.late_cells
             log_late, *slip_if_late = self._time_outs(own, _take(state, cells), doze[:, cells])
